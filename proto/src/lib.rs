@@ -1,0 +1,1 @@
+//! Pteron's protocol buffers and gRPC stubs.

@@ -1,0 +1,1 @@
+//! ATen operators as graph fragments.

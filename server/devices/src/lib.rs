@@ -1,0 +1,1 @@
+//! Device descriptors and the memory ledger.

@@ -1,0 +1,105 @@
+//! What a model file offers, whatever its format.
+
+use std::fmt;
+
+use pteron_tensor::{DType, EValue};
+
+use crate::{Graph, Result};
+
+/// A parsed model file. It owns its weights and no longer depends on the file.
+pub trait Program: Send + Sync {
+    fn methods(&self) -> &[MethodMeta];
+
+    /// Builds the graph of `methods()[method]`.
+    ///
+    /// `examples` holds a shape for each tensor input, in order, which agrees with the method's
+    /// signature. The graph takes those tensors, and gives every output that is not
+    /// [`ValueMeta::Fixed`], scalars as tensors of rank 0. It serves all shapes that pass its guards.
+    fn import(&self, method: usize, examples: &[Vec<usize>]) -> Result<Graph>;
+
+    /// The host memory that this value holds.
+    fn size_in_bytes(&self) -> usize;
+}
+
+/// A method's signature, and what it needs to run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MethodMeta {
+    pub name: String,
+    pub inputs: Vec<ValueMeta>,
+    pub outputs: Vec<ValueMeta>,
+    /// Each operator and delegate node that the method uses, with its number of uses, by name.
+    pub operators: Vec<(String, usize)>,
+    /// The delegates that the method was lowered to, such as `XnnpackBackend`.
+    pub delegates: Vec<String>,
+    /// The operators, delegates and features that Pteron lacks. The method runs only if it is empty.
+    pub unsupported: Vec<String>,
+}
+
+/// One input or output of a method.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ValueMeta {
+    Tensor(TensorMeta),
+    /// A scalar, string or None that was baked in at export. An input takes no other value.
+    Fixed(EValue),
+    /// An output that is computed: an int, double or bool, as `I64`, `F64` or `Bool`.
+    Scalar(DType),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorMeta {
+    pub dtype: DType,
+    /// The logical shape.
+    pub axes: Vec<Axis>,
+    /// The axes from outermost to innermost as the program was exported. Tensors enter and leave
+    /// the engine row-major in their logical shape, whatever this says.
+    pub dim_order: Vec<usize>,
+}
+
+/// The sizes that an axis may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    Fixed(usize),
+    UpTo(usize),
+}
+
+impl Axis {
+    pub fn bound(self) -> usize {
+        match self {
+            Self::Fixed(size) | Self::UpTo(size) => size,
+        }
+    }
+}
+
+impl MethodMeta {
+    /// The tensor inputs, each with its position among all inputs.
+    pub fn tensor_inputs(&self) -> impl Iterator<Item = (usize, &TensorMeta)> {
+        let inputs = self.inputs.iter().enumerate();
+        inputs.filter_map(|(position, input)| match input {
+            ValueMeta::Tensor(tensor) => Some((position, tensor)),
+            _ => None,
+        })
+    }
+
+    /// The largest shape of each tensor input.
+    pub fn bounds(&self) -> Vec<Vec<usize>> {
+        self.tensor_inputs()
+            .map(|(_, tensor)| tensor.axes.iter().map(|axis| axis.bound()).collect())
+            .collect()
+    }
+}
+
+impl fmt::Display for Axis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(f, "{size}"),
+            Self::UpTo(bound) => write!(f, "<={bound}"),
+        }
+    }
+}
+
+impl fmt::Display for TensorMeta {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let axes: Vec<_> = self.axes.iter().map(Axis::to_string).collect();
+        write!(f, "{}[{}]", self.dtype, axes.join(", "))
+    }
+}

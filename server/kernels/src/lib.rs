@@ -1,0 +1,1 @@
+//! SIMD compute kernels and their thread group.
