@@ -1,7 +1,28 @@
-//! The graph IR.
+//! The graph IR: a small closed set of operators over tensors with symbolic shapes.
+//!
+//! Importers make a [`Graph`] with a [`Builder`], passes rebuild it, and [`reference`] says what it
+//! means. Private to Pteron. Depends on `tensor` alone.
+
 #![forbid(unsafe_code)]
+
+mod builder;
+mod dim;
 mod error;
+mod formula;
+mod graph;
+mod op;
 mod program;
+pub mod reference;
+mod symbols;
+mod text;
+mod verify;
+
+pub use builder::{Builder, MAX_RANK, Operand};
+pub use dim::{Dim, Symbol};
 pub use error::{Error, ErrorKind, Result};
+pub use formula::{BinaryOp, Formula, Term, UnaryOp};
+pub use graph::{Graph, Node, Origin, Type, Value};
+pub use op::{Activation, Attention, Constant, Epilogue, Norm, Op, PoolKind, Reduction, Window};
 pub use program::{Axis, MethodMeta, Program, TensorMeta, ValueMeta};
-pub struct Graph;
+pub use symbols::{Admission, Condition, Symbols};
+pub use text::Shape;

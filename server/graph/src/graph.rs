@@ -1,0 +1,130 @@
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use pteron_tensor::DType;
+
+use crate::{Dim, Op, Symbols};
+
+/// A node's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub(crate) u32);
+
+impl Value {
+    /// The node's position in its graph.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+}
+
+impl Type {
+    pub fn new(dtype: DType, shape: impl Into<Vec<Dim>>) -> Self {
+        let shape = shape.into();
+        Self { dtype, shape }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn element_count(&self) -> Dim {
+        Dim::product(&self.shape)
+    }
+
+    /// The shape, if it depends on no symbol.
+    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
+        let size = |dim: &Dim| dim.as_const()?.try_into().ok();
+        self.shape.iter().map(size).collect()
+    }
+}
+
+/// The place in the model file that a node came from, for errors and profiles.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub operator: Arc<str>,
+    pub instruction: Option<usize>,
+}
+
+impl Origin {
+    pub fn new(operator: impl Into<Arc<str>>, instruction: usize) -> Self {
+        Self {
+            operator: operator.into(),
+            instruction: Some(instruction),
+        }
+    }
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self {
+            operator: "the program".into(),
+            instruction: None,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.instruction {
+            Some(instruction) => write!(f, "{} (instruction {instruction})", self.operator),
+            None => write!(f, "{}", self.operator),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub ty: Type,
+    pub origin: Origin,
+}
+
+/// A pure function from tensors to tensors, for the input shapes that its symbols admit.
+///
+/// Nodes come after their inputs, and each one leads to an output.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<Value>,
+    pub(crate) symbols: Symbols,
+}
+
+impl Graph {
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (Value, &Node)> + ExactSizeIterator {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.map(|(index, node)| (Value(index as u32), node))
+    }
+
+    pub fn outputs(&self) -> &[Value] {
+        &self.outputs
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        &self.symbols
+    }
+
+    /// How many nodes and outputs read each value, by its index.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        let inputs = self.nodes.iter().flat_map(|node| &node.inputs);
+        for value in inputs.chain(&self.outputs) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+}
+
+impl Index<Value> for Graph {
+    type Output = Node;
+
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+}

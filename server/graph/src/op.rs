@@ -1,0 +1,256 @@
+//! The operator set. Each variant's comment is its contract; [`reference`](crate::reference) is
+//! its definition.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+use pteron_tensor::{Scalar, Tensor};
+
+use crate::{BinaryOp, Dim, Formula, UnaryOp};
+
+/// What a node computes. Nothing broadcasts or promotes implicitly, and the result's shape is the
+/// node's type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The graph's tensor input at this position.
+    Input(usize),
+    Const(Constant),
+    /// A dimension's value, as `I64` of rank 0.
+    Size(Dim),
+    /// `0, 1, 2, ...` as `I64` of rank 1.
+    Iota,
+
+    Reshape,
+    /// The result's axis `i` is the input's axis `order[i]`.
+    Permute(Vec<usize>),
+    /// Repeats each axis whose size is the constant 1. The rank stays.
+    Broadcast,
+    Slice {
+        axis: usize,
+        start: Dim,
+        step: usize,
+    },
+    Concat {
+        axis: usize,
+    },
+
+    /// Applies a formula to inputs that all have the result's shape.
+    Map(Formula),
+
+    /// `data[i, j, ..]` for inputs `data, i, j, ..`. The indices are `I64` and share one shape, which
+    /// replaces the leading axes of `data`. An index out of range fails the call.
+    Gather {
+        /// Whether a negative index counts from the end.
+        wrap: bool,
+    },
+    /// `data` after `data[i, j, ..] = updates`, for inputs `data, updates, i, j, ..`, in the
+    /// row-major order of the indices. `updates` has the shape that a gather would give.
+    Scatter {
+        wrap: bool,
+        /// How an update meets the value in its place. `None` replaces it.
+        combine: Option<Reduction>,
+    },
+
+    /// Reduces neighbouring axes, which stay with size 1.
+    Reduce {
+        reduction: Reduction,
+        axes: Range<usize>,
+    },
+    /// The first position of the extreme along an axis, which stays with size 1. NaN wins.
+    ArgReduce {
+        largest: bool,
+        axis: usize,
+    },
+    Cumulative {
+        reduction: Reduction,
+        axis: usize,
+    },
+    /// The positions that sort the last axis, stably. NaN is the largest value.
+    ArgSort {
+        descending: bool,
+    },
+
+    /// `[.., M, K]` times `[K, N]`, or times `[.., K, N]` with the same leading axes.
+    MatMul(Epilogue),
+    /// Correlates `[N, H, W, C]` with a filter `[O, KH, KW, C / groups]`, giving `[N, H', W', O]`.
+    Conv {
+        window: Window,
+        groups: usize,
+        epilogue: Epilogue,
+    },
+    /// Pools `[N, H, W, C]`. Taps in the padding are left out.
+    Pool {
+        kind: PoolKind,
+        window: Window,
+    },
+
+    /// Over the last axis.
+    Softmax {
+        log: bool,
+    },
+    Norm(Norm),
+    Attention(Attention),
+}
+
+impl Op {
+    /// Whether the result is its input's elements at other strides, and so costs nothing.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape | Self::Permute(_) | Self::Broadcast | Self::Slice { .. }
+        )
+    }
+
+    pub fn epilogue(&self) -> Option<&Epilogue> {
+        match self {
+            Self::MatMul(epilogue) | Self::Conv { epilogue, .. } => Some(epilogue),
+            _ => None,
+        }
+    }
+}
+
+/// A tensor in a graph. Small ones are equal by content, and large ones by address.
+#[derive(Clone, Debug)]
+pub struct Constant(pub Tensor);
+
+impl Constant {
+    fn identity(&self) -> impl Eq + Hash + '_ {
+        let bytes = self.0.bytes();
+        let data = if bytes.len() <= 64 {
+            Ok(&bytes[..])
+        } else {
+            Err(bytes.as_ptr())
+        };
+        (self.0.dtype(), self.0.shape(), data)
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// For `Bool`, `Max` is "any" and `Min` is "all".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    Product,
+    Min,
+    Max,
+}
+
+impl Reduction {
+    pub fn operator(self) -> BinaryOp {
+        match self {
+            Self::Sum => BinaryOp::Add,
+            Self::Product => BinaryOp::Mul,
+            Self::Min => BinaryOp::Min,
+            Self::Max => BinaryOp::Max,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolKind {
+    Max,
+    Sum,
+    /// Where the maximum is, as `row * W + column` in `I64`: the first one, or the last NaN.
+    ArgMax,
+}
+
+/// A sliding window. Each pair is height, then width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    pub pad_before: [usize; 2],
+    pub pad_after: [usize; 2],
+    /// Keeps a last window that overhangs the padding, if it starts before `pad_after` does.
+    pub ceil_mode: bool,
+}
+
+impl Window {
+    /// Stride 1, with no padding.
+    pub fn new(kernel: [usize; 2]) -> Self {
+        Self {
+            kernel,
+            stride: [1, 1],
+            dilation: [1, 1],
+            pad_before: [0, 0],
+            pad_after: [0, 0],
+            ceil_mode: false,
+        }
+    }
+}
+
+/// `activation(x * scale + bias + residual)` on a contraction's result.
+///
+/// The operands that are present follow the contraction's own two, in this order. Scale and bias
+/// are vectors along the last axis, and the residual has the result's shape.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Epilogue {
+    pub scale: bool,
+    pub bias: bool,
+    pub residual: bool,
+    pub activation: Option<Activation>,
+}
+
+impl Epilogue {
+    /// Picks the scale, the bias and the residual from all of a node's inputs.
+    pub fn operands<'a, T>(&self, inputs: &'a [T]) -> [Option<&'a T>; 3] {
+        optional(&inputs[2..], [self.scale, self.bias, self.residual])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activation {
+    Clamp(Scalar, Scalar),
+    Unary(UnaryOp),
+}
+
+/// `x / sqrt(mean(x²) + epsilon) * weight + bias` over the last axis. Weight and bias are vectors,
+/// and follow the input if they are present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Norm {
+    /// Subtracts the mean first: layer norm, and not RMS norm.
+    pub centered: bool,
+    pub epsilon: Scalar,
+    pub weight: bool,
+    pub bias: bool,
+}
+
+impl Norm {
+    /// Picks the weight and the bias from all of a node's inputs.
+    pub fn operands<'a, T>(&self, inputs: &'a [T]) -> [Option<&'a T>; 2] {
+        optional(&inputs[1..], [self.weight, self.bias])
+    }
+}
+
+/// `softmax(scale * Q Kᵀ + mask) V` for each head.
+///
+/// Q is `[B, Lq, H, D]`, K is `[B, Lk, G, D]`, V is `[B, Lk, G, E]` and the result is
+/// `[B, Lq, H, E]`, where each `H / G` neighbouring heads share keys and values. A fourth input is
+/// the mask, `[B, H, Lq, Lk]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    pub scale: Scalar,
+    /// Query `i` sees the keys up to `i`.
+    pub causal: bool,
+    /// A query whose scores are all minus infinity gives zeros, and not NaN.
+    pub zero_masked_rows: bool,
+}
+
+fn optional<T, const N: usize>(inputs: &[T], present: [bool; N]) -> [Option<&T>; N] {
+    let mut inputs = inputs.iter();
+    present.map(|present| present.then(|| inputs.next()).flatten())
+}

@@ -1,0 +1,201 @@
+//! Checks that each node keeps its operator's contract, at the example's sizes.
+
+use pteron_tensor::DType;
+
+use crate::{Epilogue, Error, Formula, Graph, Op, PoolKind, Result, Term, Type};
+
+/// A type at the example's sizes.
+#[derive(Clone, PartialEq)]
+struct Sized {
+    dtype: DType,
+    shape: Vec<i64>,
+}
+
+impl Sized {
+    fn is(&self, dtype: DType, shape: &[i64]) -> bool {
+        self.dtype == dtype && self.shape == shape
+    }
+
+    /// Whether this is a vector along the last axis of `other`.
+    fn spans(&self, other: &Self) -> bool {
+        (other.shape.last()).is_some_and(|&width| self.is(other.dtype, &[width]))
+    }
+
+    fn with(&self, axis: usize, size: i64) -> Option<Vec<i64>> {
+        let mut shape = self.shape.clone();
+        *shape.get_mut(axis)? = size;
+        Some(shape)
+    }
+}
+
+impl Graph {
+    /// A failure is a bug in the builder or in a pass.
+    pub fn verify(&self) -> Result<()> {
+        let examples = self.symbols().examples();
+        let sized = |ty: &Type| Sized {
+            dtype: ty.dtype,
+            shape: ty.shape.iter().map(|dim| dim.evaluate(examples)).collect(),
+        };
+
+        for (value, node) in self.nodes() {
+            let inputs: Vec<_> = node.inputs.iter().map(|&x| sized(&self[x].ty)).collect();
+            let result = sized(&node.ty);
+            let sound = node.inputs.iter().all(|&input| input < value)
+                && result.shape.iter().all(|&size| size >= 0)
+                && fits(&node.op, &inputs, &result, examples) == Some(true);
+            if !sound {
+                let inputs: Vec<_> = node
+                    .inputs
+                    .iter()
+                    .map(|&x| self[x].ty.to_string())
+                    .collect();
+                let message = format!("`{}` can't make {} of {inputs:?}", node.op, node.ty);
+                return Err(Error::internal(message).at(&node.origin));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` is a misfit too: an axis that isn't there.
+fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> {
+    let count = |x: &Sized| x.shape.iter().copied().fold(1, i64::saturating_mul);
+    Some(match (op, inputs) {
+        (Op::Input(_), []) => true,
+        (Op::Const(constant), []) => {
+            let shape: Vec<_> = constant.0.shape().iter().map(|&size| size as i64).collect();
+            y.is(constant.0.dtype(), &shape)
+        }
+        (Op::Size(_), []) => y.is(DType::I64, &[]),
+        (Op::Iota, []) => y.is(DType::I64, &[count(y)]),
+
+        (Op::Reshape, [x]) => x.dtype == y.dtype && count(x) == count(y),
+        (Op::Permute(order), [x]) => {
+            let shape: Option<Vec<_>> = order.iter().map(|&a| x.shape.get(a).copied()).collect();
+            y.is(x.dtype, &shape?) && (0..x.shape.len()).all(|axis| order.contains(&axis))
+        }
+        (Op::Broadcast, [x]) => {
+            let mut pairs = x.shape.iter().zip(&y.shape);
+            (x.dtype, x.shape.len()) == (y.dtype, y.shape.len())
+                && pairs.all(|(a, b)| a == b || *a == 1)
+        }
+        (Op::Slice { axis, start, step }, [x]) => {
+            let (start, length) = (start.evaluate(examples), *y.shape.get(*axis)?);
+            let last = start.checked_add((length - 1).checked_mul((*step).try_into().ok()?)?)?;
+            y.is(x.dtype, &x.with(*axis, length)?) && start >= 0 && last < x.shape[*axis]
+        }
+        (Op::Concat { axis }, parts) => {
+            let others = y.with(*axis, 0)?;
+            (parts.iter()).all(|x| x.dtype == y.dtype && x.with(*axis, 0).as_ref() == Some(&others))
+                && parts.iter().map(|x| x.shape[*axis]).sum::<i64>() == y.shape[*axis]
+        }
+
+        (Op::Map(formula), _) => {
+            inputs.iter().all(|x| x.shape == y.shape) && result_type(formula, inputs)? == y.dtype
+        }
+        (Op::Gather { .. }, [data, indices @ ..]) => y.is(data.dtype, &selection(data, indices)?),
+        (Op::Scatter { .. }, [data, updates, indices @ ..]) => {
+            data == y && updates.is(data.dtype, &selection(data, indices)?)
+        }
+
+        (Op::Reduce { axes, .. }, [x]) => {
+            let mut shape = x.shape.clone();
+            shape.get_mut(axes.clone())?.fill(1);
+            y.is(x.dtype, &shape)
+        }
+        (Op::ArgReduce { axis, .. }, [x]) => y.is(DType::I64, &x.with(*axis, 1)?),
+        (Op::Cumulative { axis, .. }, [x]) => x == y && *axis < x.shape.len(),
+        (Op::ArgSort { .. }, [x]) => y.is(DType::I64, &x.shape) && !x.shape.is_empty(),
+        (Op::Softmax { .. }, [x]) => x == y && x.dtype.is_float() && !x.shape.is_empty(),
+        (Op::Norm(norm), [x, vectors @ ..]) => {
+            vectors.len() == usize::from(norm.weight) + usize::from(norm.bias)
+                && vectors.iter().all(|vector| vector.spans(x))
+                && (x == y && x.dtype.is_float() && !x.shape.is_empty())
+        }
+
+        (Op::MatMul(epilogue), [a, b, ..]) => {
+            let ([batch @ .., m, k], [other @ .., inner, n]) = (&a.shape[..], &b.shape[..]) else {
+                return None;
+            };
+            (k == inner && a.dtype == b.dtype && (other.is_empty() || other == batch))
+                && y.is(a.dtype, &[batch, &[*m, *n]].concat())
+                && epilogue_fits(epilogue, inputs, y)
+        }
+        (
+            Op::Conv {
+                window,
+                groups,
+                epilogue,
+            },
+            [x, filter, ..],
+        ) => {
+            let ([batch, _, _, channels], [_, height, width, outputs]) = (axes(x)?, axes(y)?);
+            let ([rows, columns], groups) = (window.kernel.map(|k| k as i64), *groups as i64);
+            (channels.checked_rem(groups)? == 0 && outputs % groups == 0)
+                && filter.is(x.dtype, &[outputs, rows, columns, channels / groups])
+                && y.is(x.dtype, &[batch, height, width, outputs])
+                && epilogue_fits(epilogue, inputs, y)
+        }
+        (Op::Pool { kind, .. }, [x]) => {
+            let ([batch, _, _, channels], [_, height, width, _]) = (axes(x)?, axes(y)?);
+            let dtype = if *kind == PoolKind::ArgMax {
+                DType::I64
+            } else {
+                x.dtype
+            };
+            y.is(dtype, &[batch, height, width, channels])
+        }
+        (Op::Attention(_), [q, k, v, mask @ ..]) => {
+            let ([batch, queries, heads, depth], [_, keys, groups, width]) = (axes(q)?, axes(v)?);
+            (q.dtype.is_float() && mask.len() <= 1 && heads.checked_rem(groups)? == 0)
+                && k.is(q.dtype, &[batch, keys, groups, depth])
+                && v.is(q.dtype, &[batch, keys, groups, width])
+                && y.is(q.dtype, &[batch, queries, heads, width])
+                && (mask.iter()).all(|mask| mask.is(q.dtype, &[batch, heads, queries, keys]))
+        }
+        _ => false,
+    })
+}
+
+fn axes(x: &Sized) -> Option<[i64; 4]> {
+    x.shape[..].try_into().ok()
+}
+
+fn selection(data: &Sized, indices: &[Sized]) -> Option<Vec<i64>> {
+    let shape = &indices.first()?.shape;
+    let uniform = indices.iter().all(|index| index.is(DType::I64, shape));
+    uniform.then_some([shape, data.shape.get(indices.len()..)?].concat())
+}
+
+fn epilogue_fits(epilogue: &Epilogue, inputs: &[Sized], y: &Sized) -> bool {
+    let [scale, bias, residual] = epilogue.operands(inputs);
+    let expected = [epilogue.scale, epilogue.bias, epilogue.residual];
+    inputs.len() == 2 + expected.into_iter().filter(|&present| present).count()
+        && scale.into_iter().chain(bias).all(|vector| vector.spans(y))
+        && residual.is_none_or(|residual| residual == y)
+}
+
+fn result_type(formula: &Formula, inputs: &[Sized]) -> Option<DType> {
+    for (position, &(term, dtype)) in formula.terms.iter().enumerate() {
+        let of = |operand: usize| Some(formula.terms[..position].get(operand)?.1);
+        let sound = match term {
+            Term::Input(input) => inputs.get(input)?.dtype == dtype,
+            Term::Const(value) => value.cast(dtype) == value || value.to_f64().is_nan(),
+            Term::Cast(a) => of(a).is_some(),
+            Term::Unary(op, a) => of(a)? == dtype && op.accepts(dtype),
+            Term::Binary(op, a, b) => {
+                let result = if op.is_comparison() {
+                    DType::Bool
+                } else {
+                    of(a)?
+                };
+                of(a)? == of(b)? && op.accepts(of(a)?) && dtype == result
+            }
+            Term::Select(c, a, b) => [of(c)?, of(a)?, of(b)?] == [DType::Bool, dtype, dtype],
+        };
+        if !sound {
+            return None;
+        }
+    }
+    Some(formula.terms.last()?.1)
+}
