@@ -139,6 +139,15 @@ impl Symbols {
         self.guards.iter().any(|guard| guard.need.is_none())
     }
 
+    /// Whether all that is assumed is that some sizes of the inputs are equal. A size that is a
+    /// constant in this graph is then the same in every other graph of the method.
+    pub fn assumes_only_equal_sizes(&self) -> bool {
+        let mut assumed = self.guards.iter().filter(|guard| guard.need.is_none());
+        assumed.all(|Guard { condition: c, .. }| {
+            c.relation == Relation::Equal && c.left.as_const().or(c.right.as_const()).is_none()
+        })
+    }
+
     /// A typical value of `dim`, for choosing between ways that are all correct.
     pub fn hint(&self, dim: &Dim) -> usize {
         dim.evaluate(&self.examples).max(0) as usize

@@ -1,6 +1,28 @@
-//! The Backend trait, the backend registry and the executor.
+//! Runs programs on devices: the [`Backend`] trait, its [`Registry`] and the one [`Executor`].
+//!
+//! A backend supplies kernels. The executor does all else that a call needs, and shows itself to the
+//! pool as a `dyn` [`Device`]. Private to Pteron. Depends on `tensor`, `graph`, `compiler` and `devices`.
+
 #![forbid(unsafe_code)]
+
+mod backend;
 mod device;
+mod executor;
+mod lane;
+mod model;
+mod recent;
 mod registry;
+mod signature;
+mod variant;
+
+pub use backend::{Backend, Footprint};
 pub use device::{Call, Device, Lane, MethodReport, Model, Prepared};
+pub use executor::Executor;
 pub use registry::{BackendEntry, DeviceOptions, Registry};
+
+use pteron_devices::Exhausted;
+use pteron_graph::{Error, ErrorKind};
+
+fn exhausted(error: Exhausted) -> Error {
+    Error::new(ErrorKind::Exhausted, error.to_string())
+}

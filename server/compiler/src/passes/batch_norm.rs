@@ -1,0 +1,70 @@
+//! Folds each per-channel multiply and add after a contraction into its scale and bias.
+//!
+//! That is what a batch norm, a layer scale and a plain bias all are. The weights themselves are
+//! not touched here: the backend multiplies the scale in as it packs them.
+
+use pteron_graph::{BinaryOp, Graph, Op, Result, UnaryOp, Value};
+
+use super::epilogue::Contraction;
+use super::fold;
+use crate::Budget;
+use crate::rewrite::{Rewriter, rewrite};
+
+pub(super) fn run(graph: &Graph, budget: Budget<'_>) -> Result<Graph> {
+    rewrite(graph, |g, x| {
+        let candidates = (g
+            .either_way(x, BinaryOp::Mul)
+            .map(|pair| (BinaryOp::Mul, pair)))
+        .chain(
+            g.either_way(x, BinaryOp::Add)
+                .map(|pair| (BinaryOp::Add, pair)),
+        )
+        .chain(
+            g.as_binary(x, BinaryOp::Sub)
+                .map(|pair| (BinaryOp::Sub, pair)),
+        );
+        for (op, (source, operand)) in candidates {
+            if let Some(folded) = absorb(g, source, op, operand, budget)? {
+                return Ok(Some(folded));
+            }
+        }
+        Ok(None)
+    })
+}
+
+fn absorb(
+    g: &mut Rewriter,
+    source: Value,
+    op: BinaryOp,
+    operand: Value,
+    budget: Budget<'_>,
+) -> Result<Option<Value>> {
+    let Some(mut contraction) = Contraction::open(g, source).filter(Contraction::is_affine) else {
+        return Ok(None);
+    };
+    let Some(vector) = g.as_vector(operand)?.filter(|&v| g.is_constant(v)) else {
+        return Ok(None);
+    };
+
+    let mut combine = |g: &mut Rewriter, old: Option<Value>| {
+        let new = match old {
+            Some(old) => g.binary(op, old, vector)?,
+            None if op == BinaryOp::Sub => g.unary(UnaryOp::Neg, vector)?,
+            None => vector,
+        };
+        fold::now(g, new, budget)
+    };
+
+    if op == BinaryOp::Mul {
+        let weights = g[source].inputs[1];
+        let batched = matches!(g[source].op, Op::MatMul(_)) && g.rank(weights) > 2;
+        if batched || !g.is_constant(weights) {
+            return Ok(None);
+        }
+        contraction.scale = Some(combine(g, contraction.scale)?);
+    }
+    if op != BinaryOp::Mul || contraction.bias.is_some() {
+        contraction.bias = Some(combine(g, contraction.bias)?);
+    }
+    contraction.build(g).map(Some)
+}

@@ -1,0 +1,33 @@
+//! The passes, in the order in which they run. None adds a guard that the graph's own don't imply.
+
+mod batch_norm;
+mod epilogue;
+mod fold;
+mod fuse;
+mod layout;
+mod recognize;
+mod simplify;
+mod widen;
+
+use pteron_graph::{Graph, Result};
+
+use crate::{Budget, Target};
+
+/// An equal graph that is faster to run.
+pub fn optimize(graph: &Graph, target: &Target, budget: Budget<'_>) -> Result<Graph> {
+    graph.verify()?;
+
+    let mut graph = simplify::run(graph)?;
+    graph = recognize::run(&graph)?;
+    if !target.half_precision {
+        graph = widen::run(&graph)?;
+    }
+    graph = fold::run(&graph, budget)?;
+    graph = layout::run(&graph)?;
+    graph = batch_norm::run(&graph, budget)?;
+    graph = epilogue::run(&graph)?;
+    graph = fuse::run(&graph)?;
+
+    graph.verify()?;
+    Ok(graph)
+}

@@ -1,0 +1,24 @@
+use pteron_graph::Op;
+
+/// What the compiler needs to know of a backend.
+#[derive(Clone, Copy)]
+pub struct Target {
+    /// Whether contractions, pooling, softmax and attention have `F16` and `BF16` kernels. If not,
+    /// they are computed in `F32`.
+    pub half_precision: bool,
+    /// How the kernel of an operator reads its input at a position, given whether it is a constant.
+    pub access: fn(op: &Op, position: usize, constant: bool) -> Access,
+}
+
+/// The layouts that a kernel can read. The planner copies an operand that has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Any strides.
+    Strided,
+    /// Any strides, but neighbours along the last axis are neighbours in memory.
+    Lines,
+    /// `Lines` that lie at one stride from each other, like the rows of a matrix.
+    Rows,
+    /// Row-major with no gaps.
+    Dense,
+}

@@ -1,0 +1,91 @@
+//! One compiled plan of a method, and its bindings.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pteron_compiler::{Binding, Plan};
+use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
+use pteron_graph::{Graph, Op, Result};
+
+use crate::recent::Recent;
+use crate::{Backend, exhausted};
+
+/// How many sets of shapes a plan stays bound to. Binding again takes well under a millisecond.
+const BINDINGS: usize = 16;
+
+/// A method, compiled for the shapes that one set of guards admits.
+pub(crate) struct Variant<B: Backend> {
+    pub(crate) plan: Plan,
+    pub(crate) kernels: B::Kernels,
+    pub(crate) weights: Lease,
+    /// The size of each of the program's own constants that the kernels share, by its address.
+    pub(crate) shared: HashMap<usize, usize>,
+    bindings: Recent<Bound<B>>,
+}
+
+/// A plan at the shapes of one call.
+pub(crate) struct Bound<B: Backend> {
+    pub(crate) binding: Binding,
+    /// Each step that has something to compute, by its position in the plan.
+    pub(crate) launches: Vec<(usize, B::Launch)>,
+    /// The buffers, and the scratch after them.
+    pub(crate) arena_size: usize,
+}
+
+impl<B: Backend> Variant<B> {
+    pub(crate) fn compile(backend: &B, graph: &Graph, account: &Account) -> Result<Self> {
+        let reserve = |kind, size: usize| account.reserve(kind, size.into()).map_err(exhausted);
+
+        let mut folded = reserve(MemoryKind::Loading, 0)?;
+        let mut budget = |size: usize| {
+            let total = folded.bytes() + ByteCount::from(size);
+            folded.resize(total).map_err(exhausted)
+        };
+        let (plan, constants) = pteron_compiler::compile(graph, &backend.target(), &mut budget)?;
+
+        let footprint = backend.footprint(&plan, &constants);
+        let borrowed = footprint.borrowed.iter().map(|&c| constants[c].bytes());
+        let borrowed: HashMap<_, _> = borrowed.map(|b| (b.as_ptr().addr(), b.len())).collect();
+        let size = borrowed
+            .values()
+            .fold(footprint.own, |a, &b| a.saturating_add(b));
+        let weights = reserve(MemoryKind::Weights, size)?;
+
+        let imported = graph.nodes().filter_map(|(_, node)| match &node.op {
+            Op::Const(constant) => borrowed.get_key_value(&constant.0.bytes().as_ptr().addr()),
+            _ => None,
+        });
+        Ok(Self {
+            shared: imported.map(|(&address, &size)| (address, size)).collect(),
+            kernels: backend.compile(&plan, constants)?,
+            plan,
+            weights,
+            bindings: Recent::new(BINDINGS),
+        })
+    }
+
+    pub(crate) fn bind(&self, backend: &B, symbols: Vec<i64>) -> Result<Arc<Bound<B>>> {
+        let same = |bound: &Bound<B>| (bound.binding.symbols == symbols).then_some(());
+        if let Some((bound, ())) = self.bindings.find(same) {
+            return Ok(bound);
+        }
+
+        let binding = self.plan.bind(symbols)?;
+        let launches = (binding.steps.iter().enumerate())
+            .filter(|(_, step)| step.output.layout.element_count() > 0)
+            .map(|(step, _)| Ok((step, backend.bind(&self.kernels, &binding, step)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let scratch = launches
+            .iter()
+            .map(|(_, launch)| backend.scratch_size(launch));
+        let arena_size = binding
+            .arena_size
+            .saturating_add(scratch.max().unwrap_or(0));
+
+        Ok(self.bindings.insert(Bound {
+            binding,
+            launches,
+            arena_size,
+        }))
+    }
+}
