@@ -1,0 +1,241 @@
+//! Single-threaded arithmetic on slices of equal length. Every function propagates NaN.
+
+use crate::epilogue::Activation;
+use crate::simd::{Isa, Vector, dispatch};
+
+/// A source and a destination, which are either disjoint or the same.
+#[derive(Clone, Copy)]
+struct Operands<'a> {
+    from: *const f32,
+    to: *mut f32,
+    len: usize,
+    borrow: std::marker::PhantomData<&'a mut [f32]>,
+}
+
+impl<'a> Operands<'a> {
+    #[track_caller]
+    fn new(src: &'a [f32], dst: &'a mut [f32]) -> Self {
+        assert_eq!(src.len(), dst.len(), "the slices differ in length");
+        Self {
+            from: src.as_ptr(),
+            ..Self::in_place(dst)
+        }
+    }
+
+    fn in_place(data: &'a mut [f32]) -> Self {
+        let to = data.as_mut_ptr();
+        Self {
+            from: to,
+            to,
+            len: data.len(),
+            borrow: std::marker::PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn map<S: Isa>(self, isa: S, function: impl Fn(Vector<S>) -> Vector<S>) {
+        let Self { from, to, len, .. } = self;
+        let mut at = 0;
+        // SAFETY: both pointers come from slices of `len` elements that are borrowed for `'a`, and
+        // no reference to the source is alive when the destination is written.
+        unsafe {
+            // Two independent chains hide the latency of long polynomials.
+            while at + 2 * S::LANES <= len {
+                let (x, y) = (isa.load(from.add(at)), isa.load(from.add(at + S::LANES)));
+                let (x, y) = (function(x), function(y));
+                x.store(to.add(at));
+                y.store(to.add(at + S::LANES));
+                at += 2 * S::LANES;
+            }
+            while at < len {
+                let x = isa.read(std::slice::from_raw_parts(from.add(at), len - at));
+                function(x).write(std::slice::from_raw_parts_mut(to.add(at), len - at));
+                at += S::LANES;
+            }
+        }
+    }
+}
+
+macro_rules! map {
+    ($operands:expr, |$x:ident| $value:expr) => {
+        dispatch!(|isa| $operands.map(
+            isa,
+            #[inline(always)]
+            |$x| $value
+        ))
+    };
+}
+
+fn activate(activation: Activation, operands: Operands) {
+    match activation {
+        Activation::None => map!(operands, |x| x),
+        Activation::Clamp { min, max } => {
+            map!(operands, |x| x.at_least(x.splat(min)).at_most(x.splat(max)));
+        }
+        Activation::Gelu => map!(operands, |x| x.gelu()),
+        Activation::GeluTanh => map!(operands, |x| x.gelu_tanh()),
+        Activation::Silu => map!(operands, |x| x.silu()),
+        Activation::HardSwish => map!(operands, |x| x.hard_swish()),
+        Activation::Sigmoid => map!(operands, |x| x.sigmoid()),
+        Activation::Tanh => map!(operands, |x| x.tanh()),
+    }
+}
+
+pub fn apply(activation: Activation, src: &[f32], dst: &mut [f32]) {
+    activate(activation, Operands::new(src, dst));
+}
+
+pub fn apply_in_place(activation: Activation, data: &mut [f32]) {
+    if activation != Activation::None {
+        activate(activation, Operands::in_place(data));
+    }
+}
+
+macro_rules! unary {
+    ($($(#[$doc:meta])* $name:ident => $method:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(src: &[f32], dst: &mut [f32]) {
+            let operands = Operands::new(src, dst);
+            map!(operands, |x| x.$method());
+        }
+    )*};
+}
+
+unary! {
+    exp => exp,
+    /// The natural logarithm.
+    log => ln,
+    erf => erf,
+    tanh => tanh,
+    sigmoid => sigmoid,
+    sqrt => sqrt,
+}
+
+#[inline(always)]
+fn zip<S: Isa>(
+    isa: S,
+    [a, b]: [&[f32]; 2],
+    dst: &mut [f32],
+    function: impl Fn(Vector<S>, Vector<S>) -> Vector<S>,
+) {
+    let (a, b) = (a.chunks_exact(S::LANES), b.chunks_exact(S::LANES));
+    let (a_rest, b_rest) = (a.remainder(), b.remainder());
+    let (whole, rest) = dst.split_at_mut(dst.len() - a_rest.len());
+    for ((dst, a), b) in whole.chunks_exact_mut(S::LANES).zip(a).zip(b) {
+        function(isa.read(a), isa.read(b)).write(dst);
+    }
+    if !rest.is_empty() {
+        function(isa.read(a_rest), isa.read(b_rest)).write(rest);
+    }
+}
+
+macro_rules! binary {
+    ($($name:ident => |$x:ident, $y:ident| $value:expr,)*) => {$(
+        pub fn $name(a: &[f32], b: &[f32], dst: &mut [f32]) {
+            assert!(a.len() == dst.len() && b.len() == dst.len(), "the slices differ in length");
+            dispatch!(|isa| zip(isa, [a, b], dst, #[inline(always)] |$x, $y| $value));
+        }
+    )*};
+}
+
+binary! {
+    add => |x, y| x + y,
+    sub => |x, y| x - y,
+    mul => |x, y| x * y,
+    div => |x, y| x / y,
+    max => |x, y| x.max(y),
+    min => |x, y| x.min(y),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{ACTIVATIONS, activate, on_every_target};
+
+    /// Every magnitude and both signs, a fine grid near zero, and the special values.
+    fn samples() -> Vec<f32> {
+        let special = [
+            0.0,
+            -0.0,
+            f32::INFINITY,
+            f32::NEG_INFINITY,
+            f32::MAX,
+            88.72,
+            1.0,
+        ];
+        let spread = (0..u32::MAX).step_by(40_009).map(f32::from_bits);
+        let grid = (-12_000..12_001).map(|step| step as f32 / 1000.0);
+        spread.chain(grid).chain(special).collect()
+    }
+
+    fn assert_accurate(
+        name: &str,
+        function: impl Fn(&[f32], &mut [f32]),
+        exact: impl Fn(f64) -> f64,
+        floor: f32,
+    ) {
+        let input = samples();
+        let mut output = vec![7.0; input.len()];
+        function(&input, &mut output);
+        for (&x, &got) in input.iter().zip(&output) {
+            let want = exact(x.into()) as f32;
+            let close = want.is_finite() && (got - want).abs() <= 1e-6 * want.abs() + floor;
+            let same = got == want || (got.is_nan() && want.is_nan());
+            assert!(close || same, "{name}({x:e}) is {got:e}, not {want:e}");
+        }
+    }
+
+    #[test]
+    fn functions_are_accurate_over_the_whole_range() {
+        on_every_target(|| {
+            assert_accurate("exp", exp, f64::exp, 2e-45);
+            assert_accurate("log", log, f64::ln, 0.0);
+            assert_accurate("erf", erf, libm::erf, 2e-45);
+            assert_accurate("tanh", tanh, f64::tanh, 0.0);
+            assert_accurate("sqrt", sqrt, f64::sqrt, 0.0);
+            assert_accurate("sigmoid", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 1e-38);
+        });
+    }
+
+    #[test]
+    fn activations_match_their_definitions() {
+        on_every_target(|| {
+            for activation in ACTIVATIONS {
+                assert_accurate(
+                    &format!("{activation:?}"),
+                    |src, dst| apply(activation, src, dst),
+                    |x| activate(activation, x),
+                    5e-8,
+                );
+            }
+        });
+    }
+
+    #[test]
+    fn binary_functions_handle_every_length_and_nan() {
+        type Case = (fn(&[f32], &[f32], &mut [f32]), fn(f32, f32) -> f32);
+        let cases: [Case; 6] = [
+            (add, |x, y| x + y),
+            (sub, |x, y| x - y),
+            (mul, |x, y| x * y),
+            (div, |x, y| x / y),
+            (max, |x, y| if x > y || x.is_nan() { x } else { y }),
+            (min, |x, y| if x < y || x.is_nan() { x } else { y }),
+        ];
+        let values = [1.5, f32::NAN, -2.0, f32::INFINITY, 0.0, f32::NEG_INFINITY];
+        on_every_target(|| {
+            for (function, exact) in cases {
+                for len in 0..40 {
+                    let a: Vec<_> = (0..len).map(|i| values[i % 6]).collect();
+                    let b: Vec<_> = (0..len).map(|i| values[i / 6 % 6]).collect();
+                    let mut out = vec![7.0; len];
+                    function(&a, &b, &mut out);
+                    for i in 0..len {
+                        let want = exact(a[i], b[i]);
+                        assert!(out[i] == want || (out[i].is_nan() && want.is_nan()));
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,389 @@
+//! The register tile that every matrix product, dense convolution and attention runs on.
+//!
+//! The left operand is never packed. A tile reads its rows through a table of pointers, one set for
+//! each *tap*, so a convolution is a product whose table points into the image.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use crate::elementwise::apply_in_place;
+use crate::epilogue::{Activation, Epilogue};
+use crate::memory::LINE;
+use crate::simd::{Isa, MAX_LANES, Vector, prefetch, with_isa};
+
+/// The most rows that a tile has on any instruction set.
+pub(crate) const MAX_ROWS: usize = 8;
+
+const UNROLL: usize = 4;
+
+/// Where each row of a tile starts, for one tap. Tables may lie in scratch, so it is as loosely
+/// aligned as an `f32`.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub(crate) struct RowStarts(pub [*const f32; MAX_ROWS]);
+
+/// The rows of a tile, and the columns of a panel.
+pub(crate) fn tile_shape() -> [usize; 2] {
+    with_isa!(|isa| isa.tile())
+}
+
+/// A product with a packed right operand, as raw pointers. A null pointer is an absent term.
+#[derive(Clone, Copy)]
+pub(crate) struct Product {
+    pub taps: usize,
+    /// The length of a row at each tap.
+    pub depth: usize,
+    pub columns: usize,
+    pub panels: *const f32,
+    /// The rows that were packed: at least `taps * depth`.
+    pub packed_depth: usize,
+    pub out: *mut f32,
+    /// The row stride of `out` and of `residual`.
+    pub stride: usize,
+    pub bias: *const f32,
+    pub residual: *const f32,
+    pub activation: Activation,
+    /// Weights that will be needed next, to fetch from memory in the shadow of this product.
+    pub upcoming: (*const f32, usize),
+}
+
+// SAFETY: this only carries addresses; the functions that follow them are unsafe.
+unsafe impl Sync for Product {}
+
+impl Product {
+    /// A plain product, with one tap and no epilogue.
+    pub(crate) fn new(panels: &[f32], [depth, columns]: [usize; 2], out: *mut f32) -> Self {
+        Self {
+            taps: 1,
+            depth,
+            columns,
+            panels: panels.as_ptr(),
+            packed_depth: depth,
+            out,
+            stride: columns,
+            bias: null(),
+            residual: null(),
+            activation: Activation::None,
+            upcoming: (panels.as_ptr(), 0),
+        }
+    }
+
+    pub(crate) fn with_epilogue(self, epilogue: &Epilogue) -> Self {
+        Self {
+            bias: epilogue.bias.map_or(null(), <[f32]>::as_ptr),
+            residual: epilogue.residual.map_or(null(), <[f32]>::as_ptr),
+            activation: epilogue.activation,
+            ..self
+        }
+    }
+
+    /// Moves the output and the residual down by `rows`.
+    pub(crate) fn skip_rows(self, rows: usize) -> Self {
+        Self {
+            out: self.out.wrapping_add(rows * self.stride),
+            residual: advance(self.residual, rows * self.stride),
+            ..self
+        }
+    }
+
+    /// Moves the output and the epilogue right by `columns`, but not the weights.
+    pub(crate) fn shift_output(self, columns: usize) -> Self {
+        Self {
+            out: self.out.wrapping_add(columns),
+            bias: advance(self.bias, columns),
+            residual: advance(self.residual, columns),
+            ..self
+        }
+    }
+
+    /// Narrows to `columns`, which start at a panel, and expects as many again to come next.
+    pub(crate) fn select(self, columns: Range<usize>) -> Self {
+        let panel = |column: usize| self.panels.wrapping_add(column * self.packed_depth);
+        let upcoming = columns.len().min(self.columns - columns.end);
+        Self {
+            columns: columns.len(),
+            panels: panel(columns.start),
+            upcoming: (panel(columns.end), upcoming * self.packed_depth),
+            ..self.shift_output(columns.start)
+        }
+    }
+
+    /// Computes `rows` of the output, from a matrix whose row `r` starts at `a + r * a_stride`.
+    ///
+    /// # Safety
+    /// As for [`Self::sweep`]; there is one tap.
+    pub(crate) unsafe fn sweep_dense(&self, a: *const f32, a_stride: usize, rows: Range<usize>) {
+        let mut table = RowStarts([a; MAX_ROWS]);
+        let table = &raw mut table;
+        let locate = |rows: Range<usize>| {
+            let start = |r: usize| a.wrapping_add((rows.start + r).wrapping_mul(a_stride));
+            // SAFETY: `table` is a local that outlives the sweep.
+            unsafe { table.write(RowStarts(std::array::from_fn(start))) };
+            table.cast_const()
+        };
+        // SAFETY: the caller's contract.
+        unsafe { self.sweep(rows, locate) }
+    }
+
+    /// Computes `rows` of the output, a tile at a time. `locate` gives the table of a tile's rows.
+    ///
+    /// # Safety
+    /// Each table has `taps` entries, whose pointers are readable for `depth` elements. `panels`
+    /// holds a packed `[packed_depth, columns]` matrix. The bias, and `rows` of the residual and
+    /// the output, are valid for `columns`, and nothing else uses that part of the output.
+    #[inline]
+    pub(crate) unsafe fn sweep(
+        &self,
+        rows: Range<usize>,
+        mut locate: impl FnMut(Range<usize>) -> *const RowStarts,
+    ) {
+        if rows.is_empty() {
+            return;
+        }
+
+        // Even tiles, since a last tile of one or two rows would wait on its own sums.
+        let [tile_rows, width] = tile_shape();
+        let tiles = rows.len().div_ceil(tile_rows);
+        let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
+
+        let steps = self.columns.div_ceil(width) * self.taps * (self.depth / UNROLL);
+        let pace = self.upcoming.1.div_ceil((steps * tiles).max(1)).min(LINE);
+
+        let mut row = rows.start;
+        for index in 0..tiles {
+            let height = height + usize::from(index < taller);
+            let tile = Tile {
+                product: self,
+                table: locate(row..row + height),
+                offset: row * self.stride,
+                ahead: self.upcoming.0.wrapping_add(index * steps * pace),
+                pace,
+            };
+            // SAFETY: the caller's contract, for these rows.
+            unsafe { with_isa!(|isa| tile.run(isa, height)) };
+
+            if self.activation.is_deferred() {
+                for r in row..row + height {
+                    let start = self.out.wrapping_add(r * self.stride);
+                    // SAFETY: this part of the output is the caller's, and was just written.
+                    let out = unsafe { std::slice::from_raw_parts_mut(start, self.columns) };
+                    apply_in_place(self.activation, out);
+                }
+            }
+            row += height;
+        }
+    }
+}
+
+fn advance(optional: *const f32, by: usize) -> *const f32 {
+    optional.wrapping_add(if optional.is_null() { 0 } else { by })
+}
+
+/// A few rows of a [`Product`]. Its methods share the contract of [`Product::sweep`].
+struct Tile<'a> {
+    product: &'a Product,
+    table: *const RowStarts,
+    /// Of the first row, in the output and the residual.
+    offset: usize,
+    ahead: *const f32,
+    /// How far `ahead` moves in each unrolled step.
+    pace: usize,
+}
+
+impl Tile<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Isa>(&self, isa: S, height: usize) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match height {
+                1 => self.rows::<S, 1>(isa),
+                2 => self.rows::<S, 2>(isa),
+                3 if const { S::TILE_ROWS >= 3 } => self.rows::<S, 3>(isa),
+                4 if const { S::TILE_ROWS >= 4 } => self.rows::<S, 4>(isa),
+                5 if const { S::TILE_ROWS >= 5 } => self.rows::<S, 5>(isa),
+                6 if const { S::TILE_ROWS >= 6 } => self.rows::<S, 6>(isa),
+                7 if const { S::TILE_ROWS >= 7 } => self.rows::<S, 7>(isa),
+                8 if const { S::TILE_ROWS >= 8 } => self.rows::<S, 8>(isa),
+                _ => unreachable!("a tile of {height} rows"),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn rows<S: Isa, const ROWS: usize>(&self, isa: S) {
+        isa.enter(
+            #[inline(always)]
+            // SAFETY: the caller's contract.
+            || unsafe {
+                if const { S::TILE_VECTORS == 4 } {
+                    self.panels::<S, ROWS, 4, 2>(isa);
+                } else {
+                    self.panels::<S, ROWS, 2, 1>(isa);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn panels<S: Isa, const ROWS: usize, const FULL: usize, const HALF: usize>(
+        &self,
+        isa: S,
+    ) {
+        let (columns, mut column, mut ahead) = (self.product.columns, 0, self.ahead);
+        // SAFETY: the caller's contract. Only a last panel of at most half the width is narrow.
+        unsafe {
+            while column + HALF * S::LANES < columns {
+                let sums = self.accumulate::<S, ROWS, FULL>(isa, column, &mut ahead);
+                self.finish(isa, sums, column);
+                column += FULL * S::LANES;
+            }
+            if column < columns {
+                let sums = self.accumulate::<S, ROWS, HALF>(isa, column, &mut ahead);
+                self.finish(isa, sums, column);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        column: usize,
+        ahead: &mut *const f32,
+    ) -> [[Vector<S>; VECTORS]; ROWS] {
+        let Product { taps, depth, .. } = *self.product;
+        let width = VECTORS * S::LANES;
+        let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
+
+        // SAFETY: the caller's contract: `k` stays below `depth`, and `b` moves one packed row for
+        // each of the `taps * depth` steps.
+        unsafe {
+            let mut b = self.product.panels.add(column * self.product.packed_depth);
+            for tap in 0..taps {
+                let a = (*self.table.add(tap)).0;
+                let mut k = 0;
+                while k + UNROLL <= depth {
+                    prefetch(*ahead);
+                    *ahead = ahead.wrapping_add(self.pace);
+                    for step in 0..UNROLL {
+                        rank_one(isa, &mut sums, &a, k + step, b.add(step * width));
+                    }
+                    b = b.add(UNROLL * width);
+                    k += UNROLL;
+                }
+                while k < depth {
+                    rank_one(isa, &mut sums, &a, k, b);
+                    b = b.add(width);
+                    k += 1;
+                }
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn finish<S: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        mut sums: [[Vector<S>; VECTORS]; ROWS],
+        column: usize,
+    ) {
+        let product = *self.product;
+        let offset = self.offset + column;
+
+        // SAFETY: the caller's contract; whole vectors are used only where all their columns exist.
+        unsafe {
+            if column + VECTORS * S::LANES > product.columns {
+                let mut spilled = [[0.0; 2 * MAX_LANES]; ROWS];
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        sums[r][v].write(&mut spilled[r][v * S::LANES..]);
+                    }
+                }
+                return self.finish_ragged(isa, &spilled, column);
+            }
+
+            if !product.bias.is_null() {
+                for v in 0..VECTORS {
+                    let bias = isa.load(product.bias.add(column + v * S::LANES));
+                    for r in 0..ROWS {
+                        sums[r][v] = sums[r][v] + bias;
+                    }
+                }
+            }
+            if !product.residual.is_null() {
+                for r in 0..ROWS {
+                    let row = product.residual.add(offset + r * product.stride);
+                    for v in 0..VECTORS {
+                        sums[r][v] = sums[r][v] + isa.load(row.add(v * S::LANES));
+                    }
+                }
+            }
+            if let Some([min, max]) = product.activation.bounds() {
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        sums[r][v] = sums[r][v].at_least(isa.splat(min)).at_most(isa.splat(max));
+                    }
+                }
+            }
+            for r in 0..ROWS {
+                let row = product.out.add(offset + r * product.stride);
+                for v in 0..VECTORS {
+                    sums[r][v].store(row.add(v * S::LANES));
+                }
+            }
+        }
+    }
+
+    /// The epilogue of a last panel that has more lanes than columns.
+    #[inline(always)]
+    unsafe fn finish_ragged<S: Isa>(&self, isa: S, sums: &[[f32; 2 * MAX_LANES]], first: usize) {
+        use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+        let product = self.product;
+        for (r, sums) in sums.iter().enumerate() {
+            for column in (first..product.columns).step_by(S::LANES) {
+                let len = S::LANES.min(product.columns - column);
+                let offset = self.offset + r * product.stride + column;
+                let mut sum = isa.read(&sums[column - first..]);
+                // SAFETY: the caller's contract, for the `len` columns that exist.
+                unsafe {
+                    if !product.bias.is_null() {
+                        sum = sum + isa.read(from_raw_parts(product.bias.add(column), len));
+                    }
+                    if !product.residual.is_null() {
+                        sum = sum + isa.read(from_raw_parts(product.residual.add(offset), len));
+                    }
+                    if let Some([min, max]) = product.activation.bounds() {
+                        sum = sum.at_least(isa.splat(min)).at_most(isa.splat(max));
+                    }
+                    sum.write(from_raw_parts_mut(product.out.add(offset), len));
+                }
+            }
+        }
+    }
+}
+
+/// Adds the outer product of column `k` of `a` and the packed row `b`.
+#[inline(always)]
+unsafe fn rank_one<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: S,
+    sums: &mut [[Vector<S>; VECTORS]; ROWS],
+    a: &[*const f32; MAX_ROWS],
+    k: usize,
+    b: *const f32,
+) {
+    // SAFETY: the caller passes a column of the first `ROWS` rows, and a whole packed row.
+    unsafe {
+        let mut weights = [isa.splat(0.0); VECTORS];
+        for v in 0..VECTORS {
+            weights[v] = isa.load(b.add(v * S::LANES));
+        }
+        for r in 0..ROWS {
+            let value = isa.splat(*a[r].add(k));
+            for v in 0..VECTORS {
+                sums[r][v] = value.mul_add(weights[v], sums[r][v]);
+            }
+        }
+    }
+}

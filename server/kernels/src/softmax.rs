@@ -1,0 +1,151 @@
+//! Softmax over dense rows. As in PyTorch, a row with NaN or infinity, or with nothing but minus
+//! infinity, gives NaN throughout.
+
+use crate::simd::{Isa, Vector, dispatch};
+use crate::threads::ThreadGroup;
+
+/// Elements whose exponentials are added in `f32` before they join the total.
+const RUN: usize = 1024;
+
+/// Writes the softmax of each `row_len` elements of `src` to `dst`.
+pub fn softmax(row_len: usize, src: &[f32], dst: &mut [f32], threads: &ThreadGroup) {
+    for_each_row(row_len, src, dst, threads, &|src, dst| {
+        dst.copy_from_slice(src);
+        dispatch!(|isa| {
+            let factor = exponentiate(isa, dst, largest(isa, src)).recip();
+            update(
+                isa,
+                dst,
+                #[inline(always)]
+                |x| x * factor,
+            );
+        });
+    });
+}
+
+/// Writes the logarithm of the softmax of each `row_len` elements of `src` to `dst`.
+pub fn log_softmax(row_len: usize, src: &[f32], dst: &mut [f32], threads: &ThreadGroup) {
+    for_each_row(row_len, src, dst, threads, &|src, dst| {
+        dst.copy_from_slice(src);
+        dispatch!(|isa| {
+            let max = largest(isa, src);
+            let log_sum = exponentiate(isa, dst, max).ln();
+            dst.copy_from_slice(src);
+            update(
+                isa,
+                dst,
+                #[inline(always)]
+                |x| (x - max) - log_sum,
+            );
+        });
+    });
+}
+
+pub(crate) fn for_each_row(
+    row_len: usize,
+    src: &[f32],
+    dst: &mut [f32],
+    threads: &ThreadGroup,
+    task: &(dyn Fn(&[f32], &mut [f32]) + Sync),
+) {
+    assert!(
+        src.len() == dst.len() && src.len().is_multiple_of(row_len),
+        "{} inputs and {} outputs are not the same rows of {row_len}",
+        src.len(),
+        dst.len()
+    );
+    if src.is_empty() {
+        return;
+    }
+
+    let chunk_len = threads.items_per_task(src.len() / row_len, row_len) * row_len;
+    threads.for_each_chunk(dst, chunk_len, &|index, dst| {
+        let rows = src[index * chunk_len..].chunks_exact(row_len);
+        for (src, dst) in rows.zip(dst.chunks_exact_mut(row_len)) {
+            task(src, dst);
+        }
+    });
+}
+
+/// The largest element that is not NaN.
+#[inline(always)]
+pub(crate) fn largest<S: Isa>(isa: S, row: &[f32]) -> f32 {
+    let [mut even, mut odd] = [isa.splat(f32::NEG_INFINITY); 2];
+    let mut pairs = row.chunks_exact(2 * S::LANES);
+    for pair in &mut pairs {
+        even = even.at_least(isa.read(pair));
+        odd = odd.at_least(isa.read(&pair[S::LANES..]));
+    }
+    for rest in pairs.remainder().chunks(S::LANES) {
+        even = even.at_least(isa.read_or(rest, f32::NEG_INFINITY));
+    }
+    even.at_least(odd).largest()
+}
+
+/// Replaces each `x` with `e^(x - max)`, and returns their sum.
+#[inline(always)]
+pub(crate) fn exponentiate<S: Isa>(isa: S, row: &mut [f32], max: f32) -> f32 {
+    let mut total = 0.0;
+    for run in row.chunks_mut(RUN) {
+        let mut sum = isa.splat(0.0);
+        let mut pairs = run.chunks_exact_mut(2 * S::LANES);
+        for pair in &mut pairs {
+            let even = (isa.read(pair) - max).exp_of_nonpositive();
+            let odd = (isa.read(&pair[S::LANES..]) - max).exp_of_nonpositive();
+            even.write(pair);
+            odd.write(&mut pair[S::LANES..]);
+            sum = sum + (even + odd);
+        }
+        for rest in pairs.into_remainder().chunks_mut(S::LANES) {
+            let value = (isa.read_or(rest, max) - max).exp_of_nonpositive();
+            value.write(rest);
+            sum = sum + value.first_lanes(rest.len(), 0.0);
+        }
+        total += f64::from(sum.sum());
+    }
+    total as f32
+}
+
+#[inline(always)]
+pub(crate) fn update<S: Isa>(isa: S, row: &mut [f32], function: impl Fn(Vector<S>) -> Vector<S>) {
+    let mut vectors = row.chunks_exact_mut(S::LANES);
+    for vector in &mut vectors {
+        function(isa.read(vector)).write(vector);
+    }
+    let rest = vectors.into_remainder();
+    if !rest.is_empty() {
+        function(isa.read(rest)).write(rest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Random, assert_close, dirty, exact_log_softmax, with_every_group};
+
+    #[test]
+    fn rows_match_the_reference() {
+        let mut random = Random::new();
+        with_every_group(|threads| {
+            for len in [0, 1, 2, 7, 16, 37, 197, 5003] {
+                let mut src: Vec<_> = random
+                    .values(9 * len)
+                    .iter()
+                    .map(|x| x * 9.0 - 500.0)
+                    .collect();
+                random.poison(&mut src[len..]);
+                src[..len].fill(f32::NEG_INFINITY);
+                let rows = src.chunks(len.max(1));
+                let want: Vec<_> = rows
+                    .flat_map(|row| exact_log_softmax(row.iter().map(|&x| x.into()).collect()))
+                    .collect();
+
+                let mut dst = dirty(src.len());
+                softmax(len, &src, &mut dst, threads);
+                assert_close(&dst, want.iter().map(|x| x.exp()), 1e-6, len);
+                log_softmax(len, &src, &mut dst, threads);
+                assert_close(&dst, want, 1e-6, len);
+            }
+        });
+    }
+}
