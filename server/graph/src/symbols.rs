@@ -21,6 +21,17 @@ enum Relation {
     AtMost,
 }
 
+impl Relation {
+    /// Whether every difference in the interval stands in this relation to zero.
+    fn holds_throughout(self, (least, greatest): Interval) -> bool {
+        match self {
+            Self::Equal => (least, greatest) == (0, 0),
+            Self::Different => least > 0 || greatest < 0,
+            Self::AtMost => greatest <= 0,
+        }
+    }
+}
+
 impl Condition {
     pub fn eq(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
         Self::new(left, Relation::Equal, right)
@@ -173,6 +184,11 @@ impl Symbols {
         dim.substitute(&|symbol| self.solutions[symbol.0].clone())
     }
 
+    pub(crate) fn proves(&self, condition: &Condition) -> bool {
+        let difference = self.resolve(&(&condition.left - &condition.right));
+        (condition.relation).holds_throughout(difference.interval(&self.ranges))
+    }
+
     pub(crate) fn holds(&mut self, condition: Condition) -> bool {
         let answer = condition.evaluate(&self.examples);
         self.guard(
@@ -209,12 +225,8 @@ impl Symbols {
     /// Records a condition that the example meets, unless it is already certain.
     fn guard(&mut self, condition: Condition, need: Option<fmt::Arguments<'_>>) {
         let difference = self.resolve(&(&condition.left - &condition.right));
-        let (least, greatest) = difference.interval(&self.ranges);
-        let certain = match condition.relation {
-            Relation::Equal => (least, greatest) == (0, 0),
-            Relation::Different => least > 0 || greatest < 0,
-            Relation::AtMost => greatest <= 0,
-        };
+        let range = difference.interval(&self.ranges);
+        let certain = condition.relation.holds_throughout(range);
         if certain || !self.known.insert((difference.clone(), condition.relation)) {
             return;
         }
@@ -222,7 +234,7 @@ impl Symbols {
         match condition.relation {
             Relation::Equal => self.solve(&difference),
             Relation::AtMost => self.narrow(&difference),
-            Relation::Different if least == 0 => self.narrow(&(Dim::ONE - difference)),
+            Relation::Different if range.0 == 0 => self.narrow(&(Dim::ONE - difference)),
             Relation::Different => {}
         }
         let need = need.map(|need| need.to_string());

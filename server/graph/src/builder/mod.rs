@@ -95,6 +95,11 @@ impl Builder {
         Shape(&sizes).to_string()
     }
 
+    /// Whether the symbols' ranges show a condition to be true. It adds no guard.
+    pub fn proves(&self, condition: Condition) -> bool {
+        self.graph.symbols.proves(&condition)
+    }
+
     /// Decides a condition. Calls for which it comes out otherwise get another graph.
     pub fn holds(&mut self, condition: Condition) -> bool {
         self.graph.symbols.holds(condition)
