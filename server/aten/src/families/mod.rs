@@ -1,0 +1,45 @@
+//! The lowerings, one file a family. Each function's parameters follow its operator's schema.
+
+#![expect(clippy::too_many_arguments, reason = "the schemas have that many")]
+
+pub(crate) mod activation;
+mod arithmetic;
+pub(crate) mod convolution;
+mod creation;
+mod distance;
+mod indexing;
+mod joining;
+pub(crate) mod linear;
+mod logic;
+pub(crate) mod math;
+mod normalization;
+mod padding;
+pub(crate) mod pooling;
+pub(crate) mod prim;
+mod reduction;
+pub(crate) mod resize;
+mod sampling;
+pub(crate) mod view;
+
+use crate::Operator;
+
+pub(crate) const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    convolution::OPERATORS,
+    creation::OPERATORS,
+    distance::OPERATORS,
+    indexing::OPERATORS,
+    joining::OPERATORS,
+    linear::OPERATORS,
+    logic::OPERATORS,
+    math::OPERATORS,
+    normalization::OPERATORS,
+    padding::OPERATORS,
+    pooling::OPERATORS,
+    prim::OPERATORS,
+    reduction::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
+    view::OPERATORS,
+];
