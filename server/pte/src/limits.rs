@@ -1,0 +1,67 @@
+//! What a file may ask of the reader. Past a limit it is refused before the work is done.
+
+use std::cell::Cell;
+
+use pteron_graph::{Error, ErrorKind, Result};
+
+/// Axes of a tensor, as in ExecuTorch.
+pub(crate) const MAX_RANK: usize = 16;
+
+/// Bytes in the name of a method, operator, delegate or weight.
+pub(crate) const MAX_NAME: usize = 1024;
+
+/// Values of one method, or of one XNNPACK blob.
+pub(crate) const MAX_VALUES: usize = 2_000_000;
+
+/// Instructions of one method, with a delegate call counted as the nodes that it runs.
+pub(crate) const MAX_INSTRUCTIONS: usize = 250_000;
+
+/// Dynamic axes among all the inputs of one method. Each becomes a symbol.
+pub(crate) const MAX_DYNAMIC_AXES: usize = 4096;
+
+/// Bytes of decoded structure, weights aside: a base, so much for each byte of input, and a cap.
+const BASE_STRUCTURE: usize = 16 << 20;
+const STRUCTURE_PER_BYTE: usize = 16;
+const MAX_STRUCTURE: usize = 1 << 30;
+
+/// Tables may refer to one another any number of times, so a small file can describe a huge
+/// program. Every visit is paid for here, which keeps time and memory in proportion to the input.
+pub(crate) struct Budget {
+    total: usize,
+    spent: Cell<usize>,
+}
+
+impl Budget {
+    pub(crate) fn for_input(bytes: usize) -> Self {
+        let earned = bytes.saturating_mul(STRUCTURE_PER_BYTE);
+        Self {
+            total: earned.saturating_add(BASE_STRUCTURE).min(MAX_STRUCTURE),
+            spent: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn spent(&self) -> usize {
+        self.spent.get()
+    }
+
+    pub(crate) fn spend(&self, count: usize, size: usize) -> Result<()> {
+        self.spent
+            .set(self.spent().saturating_add(count.saturating_mul(size)));
+        if self.spent() > self.total {
+            let message = format!(
+                "the program's structure unfolds to more than {} MiB, the limit for a file of its size",
+                self.total >> 20
+            );
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_limit(count: usize, limit: usize, what: &str) -> Result<()> {
+    if count > limit {
+        let message = format!("{count} {what} are more than the limit of {limit}");
+        return Err(Error::new(ErrorKind::Exhausted, message));
+    }
+    Ok(())
+}

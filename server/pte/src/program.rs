@@ -1,0 +1,93 @@
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use pteron_graph::{Axis, Error, ErrorKind, Graph, MethodMeta, Result};
+
+use crate::format::pte::{Method, read_pte};
+use crate::import::import;
+use crate::limits::Budget;
+use crate::survey::survey;
+
+/// A parsed .pte file, with its own copy of each constant.
+pub struct Program {
+    methods: Vec<Method>,
+    metas: Vec<MethodMeta>,
+    size_in_bytes: usize,
+}
+
+impl Program {
+    /// Reads a program, and the .ptd files in `data` that hold its external weights.
+    ///
+    /// A sound program parses even if it can't run: see [`MethodMeta::unsupported`].
+    pub fn parse(pte: Bytes, data: &[Bytes]) -> Result<Self> {
+        let budget = Budget::for_input(pte.len() + data.iter().map(Bytes::len).sum::<usize>());
+        let (methods, weights) = read_pte(&pte, data, &budget)?;
+        let size_in_bytes = weights + budget.spent();
+
+        let mut names = HashSet::new();
+        if methods.is_empty() || !methods.iter().all(|method| names.insert(&method.name)) {
+            return Err(Error::malformed(
+                "the file is damaged: it has no methods, or two of one name",
+            ));
+        }
+
+        let survey = |method| survey(method, &budget).map_err(|error| error.at(&method.name));
+        Ok(Self {
+            metas: methods.iter().map(survey).collect::<Result<_>>()?,
+            methods,
+            size_in_bytes,
+        })
+    }
+}
+
+impl pteron_graph::Program for Program {
+    fn methods(&self) -> &[MethodMeta] {
+        &self.metas
+    }
+
+    fn import(&self, method: usize, examples: &[Vec<usize>]) -> Result<Graph> {
+        let Some((method, meta)) = self.methods.get(method).zip(self.metas.get(method)) else {
+            let message = format!("the program has no method {method}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        if !meta.unsupported.is_empty() {
+            let missing = meta.unsupported.join("; ");
+            return Err(Error::unsupported(format!("not supported: {missing}")));
+        }
+        check_examples(meta, examples)?;
+
+        // Where no shape can vary, shapes that don't fit together are the file's fault.
+        let mut axes = meta.tensor_inputs().flat_map(|(_, input)| &input.axes);
+        let is_static = axes.all(|axis| matches!(axis, Axis::Fixed(_)));
+        import(method, meta, examples).map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput if is_static => Error::malformed(error.to_string()),
+            _ => error,
+        })
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        self.size_in_bytes
+    }
+}
+
+fn check_examples(meta: &MethodMeta, examples: &[Vec<usize>]) -> Result<()> {
+    let (given, expected) = (examples.len(), meta.tensor_inputs().count());
+    if given != expected {
+        return Err(Error::invalid(format!(
+            "got {given} tensors, but the method takes {expected}"
+        )));
+    }
+
+    let fits = |(axis, &size): (&Axis, &usize)| match *axis {
+        Axis::Fixed(fixed) => size == fixed,
+        Axis::UpTo(bound) => size <= bound,
+    };
+    for ((position, input), shape) in meta.tensor_inputs().zip(examples) {
+        if shape.len() != input.axes.len() || !input.axes.iter().zip(shape).all(fits) {
+            return Err(Error::invalid(format!(
+                "input_{position} has shape {shape:?}, but was exported as {input}"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,345 @@
+//! Inlines an XNNPACK blob, one lowering a node. Images are `[N, H, W, C]`, as in the graph.
+
+use pteron_aten::fragments::{self, widen};
+use pteron_graph::{
+    BinaryOp, Builder, Condition, Dim, Error, Origin, PoolKind, Result, UnaryOp, Value, Window,
+};
+
+use crate::format::xnnpack::{Attributes, Blob, Node};
+
+const TRANSPOSE_WEIGHTS: u32 = 0x01;
+const ALIGN_CORNERS: u32 = 0x08;
+const KEEP_DIMS: u32 = 0x40;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Lowering {
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    /// A function of the node and its inputs, and the flags that the function knows.
+    With(fn(&mut Builder, &Node, &[Value]) -> Result<Value>, u32),
+}
+
+use Lowering::{Binary, Unary, With};
+
+#[rustfmt::skip]
+const NODES: &[(&str, Lowering)] = &[
+    ("xnn::XNNAbs", Unary(UnaryOp::Abs)),
+    ("xnn::XNNAdd", Binary(BinaryOp::Add)),
+    ("xnn::XNNApproxGelu", Unary(UnaryOp::GeluTanh)),
+    ("xnn::XNNAvgPooling2d", With(average_pool, KEEP_DIMS)),
+    ("xnn::XNNBatchMatrixMultiply", With(batch_matmul, TRANSPOSE_WEIGHTS)),
+    ("xnn::XNNCeiling", Unary(UnaryOp::Ceil)),
+    ("xnn::XNNClamp", With(identity, 0)),
+    ("xnn::XNNConcatenate2", With(concatenate, 0)),
+    ("xnn::XNNConcatenate3", With(concatenate, 0)),
+    ("xnn::XNNConcatenate4", With(concatenate, 0)),
+    ("xnn::XNNConcatenate5", With(concatenate, 0)),
+    ("xnn::XNNConv2d", With(conv, 0)),
+    ("xnn::XNNConvTranspose2d", With(transposed_conv, 0)),
+    ("xnn::XNNConvert", With(identity, 0)),
+    ("xnn::XNNCopy", With(identity, 0)),
+    ("xnn::XNNCos", Unary(UnaryOp::Cos)),
+    ("xnn::XNNDepthwiseConv2d", With(depthwise_conv, 0)),
+    ("xnn::XNNDiv", Binary(BinaryOp::Div)),
+    ("xnn::XNNELU", With(elu, 0)),
+    ("xnn::XNNExp", Unary(UnaryOp::Exp)),
+    ("xnn::XNNFloor", Unary(UnaryOp::Floor)),
+    ("xnn::XNNFullyConnected", With(fully_connected, TRANSPOSE_WEIGHTS)),
+    ("xnn::XNNGelu", Unary(UnaryOp::Gelu)),
+    ("xnn::XNNGlobalAvgPooling2d", With(global_average_pool, KEEP_DIMS)),
+    ("xnn::XNNHardswish", Unary(UnaryOp::HardSwish)),
+    ("xnn::XNNLeakyReLU", With(leaky_relu, 0)),
+    ("xnn::XNNLog", Unary(UnaryOp::Log)),
+    ("xnn::XNNMaxPooling2d", With(max_pool, KEEP_DIMS)),
+    ("xnn::XNNMaximum", Binary(BinaryOp::Max)),
+    ("xnn::XNNMinimum", Binary(BinaryOp::Min)),
+    ("xnn::XNNMultiply", Binary(BinaryOp::Mul)),
+    ("xnn::XNNNegate", Unary(UnaryOp::Neg)),
+    ("xnn::XNNPReLU", With(prelu, 0)),
+    ("xnn::XNNReciprocalSquareRoot", With(rsqrt, 0)),
+    ("xnn::XNNSigmoid", Unary(UnaryOp::Sigmoid)),
+    ("xnn::XNNSin", Unary(UnaryOp::Sin)),
+    ("xnn::XNNSoftmax", With(softmax, 0)),
+    ("xnn::XNNSquare", With(square, 0)),
+    ("xnn::XNNSquareRoot", Unary(UnaryOp::Sqrt)),
+    ("xnn::XNNStaticConstantPad", With(pad, 0)),
+    ("xnn::XNNStaticReshape", With(reshape, 0)),
+    ("xnn::XNNStaticResizeBilinear2D", With(resize, ALIGN_CORNERS)),
+    ("xnn::XNNStaticSlice", With(slice, 0)),
+    ("xnn::XNNStaticTranspose", With(transpose, 0)),
+    ("xnn::XNNSubtract", Binary(BinaryOp::Sub)),
+    ("xnn::XNNTanh", Unary(UnaryOp::Tanh)),
+];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    NODES.iter().map(|&(name, _)| name)
+}
+
+pub(crate) fn find(name: &str) -> Option<Lowering> {
+    let entry = NODES.iter().find(|&&(known, _)| known == name);
+    entry.map(|&(_, lowering)| lowering)
+}
+
+/// Gives a value for each of the blob's outputs, from one for each of its inputs.
+pub(crate) fn inline(
+    g: &mut Builder,
+    blob: &Blob,
+    inputs: &[Value],
+    instruction: usize,
+) -> Result<Vec<Value>> {
+    let mut values = Values {
+        blob,
+        known: vec![None; blob.values.len()],
+    };
+    for (input, &x) in blob.inputs.iter().zip(inputs) {
+        if blob.values[input.value].dtype != Some(g.dtype(x)) {
+            return Err(Error::unsupported(format!(
+                "an XNNPACK blob (instruction {instruction}) reads a tensor of {} as another type",
+                g.dtype(x)
+            )));
+        }
+        values.known[input.value] = Some(x);
+    }
+
+    for node in &blob.nodes {
+        let origin = Origin::new(node.name, instruction);
+        g.set_origin(origin.clone());
+        values.run(g, node).map_err(|error| error.at(origin))?;
+    }
+    let outputs = blob.outputs.iter();
+    outputs.map(|output| values.get(g, output.value)).collect()
+}
+
+struct Values<'a> {
+    blob: &'a Blob,
+    known: Vec<Option<Value>>,
+}
+
+impl Values<'_> {
+    fn get(&self, g: &mut Builder, position: usize) -> Result<Value> {
+        match (self.known[position], &self.blob.values[position].constant) {
+            (Some(x), _) => Ok(x),
+            (None, Some(tensor)) => g.constant(tensor.clone()),
+            (None, None) => Err(Error::malformed(
+                "the file is damaged: an XNNPACK value is read before it is computed",
+            )),
+        }
+    }
+
+    /// A node of half precision computes in `F32`, and rounds once.
+    fn run(&mut self, g: &mut Builder, node: &Node) -> Result<()> {
+        let lowering = find(node.name).ok_or_else(|| Error::unsupported("not supported"))?;
+        let known_flags = match lowering {
+            With(_, flags) => flags,
+            Unary(_) | Binary(_) => 0,
+        };
+        if node.flags & !known_flags != 0 {
+            let flags = node.flags & !known_flags;
+            return Err(Error::unsupported(format!(
+                "flags {flags:#x} are not supported"
+            )));
+        }
+
+        let mut inputs = Vec::new();
+        for &position in &node.inputs {
+            let x = self.get(g, position)?;
+            inputs.push(widen(g, x)?);
+        }
+        let mut y = match lowering {
+            Unary(op) => g.unary(op, inputs[0])?,
+            Binary(op) => g.binary(op, inputs[0], inputs[1])?,
+            With(function, _) => function(g, node, &inputs)?,
+        };
+
+        if let Some((least, greatest)) = node.range {
+            if least != f32::NEG_INFINITY {
+                y = g.max(y, f64::from(least))?;
+            }
+            if greatest != f32::INFINITY {
+                y = g.min(y, f64::from(greatest))?;
+            }
+        }
+        let output = node.outputs[0];
+        let dtype = self.blob.values[output].dtype;
+        let dtype = dtype.ok_or_else(|| Error::unsupported("the result is quantized"))?;
+        self.known[output] = Some(g.cast(y, dtype)?);
+        Ok(())
+    }
+}
+
+/// The attributes that the reader gives to the node's kind.
+macro_rules! attributes {
+    ($node:expr, $pattern:pat) => {
+        let $pattern = &$node.attributes else {
+            return Err(Error::internal("the node was read with the wrong layout"));
+        };
+    };
+}
+
+/// The clamp or the conversion is the one that every node ends with.
+fn identity(_: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    Ok(x[0])
+}
+
+fn square(g: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    g.mul(x[0], x[0])
+}
+
+fn rsqrt(g: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    fragments::rsqrt(g, x[0])
+}
+
+fn elu(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, &Attributes::Factor(alpha));
+    fragments::elu(g, x[0], alpha.into())
+}
+
+fn leaky_relu(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, &Attributes::Factor(slope));
+    fragments::leaky_relu(g, x[0], f64::from(slope).into())
+}
+
+fn prelu(g: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    fragments::leaky_relu(g, x[0], x[1].into())
+}
+
+fn softmax(g: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    g.softmax(x[0], g.rank(x[0]).saturating_sub(1))
+}
+
+/// The weight is `[outputs, inputs]`, unless it is flagged as transposed.
+fn fully_connected(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    let weight = match node.flags & TRANSPOSE_WEIGHTS {
+        0 => x[1],
+        _ => g.transpose(x[1], 0, 1)?,
+    };
+    fragments::linear(g, x[0], weight, x.get(2).copied())
+}
+
+fn batch_matmul(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    let last = g.rank(x[1]).max(2) - 1;
+    let right = match node.flags & TRANSPOSE_WEIGHTS {
+        0 => x[1],
+        _ => g.transpose(x[1], last - 1, last)?,
+    };
+    g.matmul(x[0], right)
+}
+
+fn window(node: &Node) -> Result<Window> {
+    attributes!(node, Attributes::Window(window));
+    Ok(Window {
+        kernel: window.kernel,
+        stride: window.stride,
+        dilation: window.dilation,
+        pad_before: window.before,
+        pad_after: window.after,
+        ceil_mode: false,
+    })
+}
+
+fn with_bias(g: &mut Builder, y: Value, x: &[Value]) -> Result<Value> {
+    x.get(2).map_or(Ok(y), |&bias| {
+        let bias = g.broadcast_to(bias, &g.shape(y))?;
+        g.add(y, bias)
+    })
+}
+
+fn conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Window(geometry));
+    let y = g.conv(x[0], x[1], window(node)?, geometry.groups)?;
+    with_bias(g, y, x)
+}
+
+/// The filter is `[1, KH, KW, O]`.
+fn depthwise_conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    let mut x = x.to_vec();
+    x[1] = g.transpose(x[1], 0, 3)?;
+    conv(g, node, &x)
+}
+
+fn transposed_conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Window(geometry));
+    let (extra, groups) = (geometry.adjustment, geometry.groups);
+    let y = fragments::transposed_conv(g, x[0], x[1], window(node)?, extra, groups)?;
+    with_bias(g, y, x)
+}
+
+fn max_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    g.pool(PoolKind::Max, x[0], window(node)?)
+}
+
+/// It has no dilation, and the file says 0.
+fn average_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    let window = Window {
+        dilation: [1, 1],
+        ..window(node)?
+    };
+    fragments::mean_of_taps(g, x[0], window)
+}
+
+fn global_average_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    g.dims::<4>(x[0], "the input")?;
+    let y = g.mean(x[0], &[1, 2])?;
+    g.squeeze(
+        y,
+        if node.flags & KEEP_DIMS == 0 {
+            &[1, 2]
+        } else {
+            &[]
+        },
+    )
+}
+
+fn resize(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Sizes(sizes));
+    g.dims::<4>(x[0], "the input")?;
+    let align_corners = node.flags & ALIGN_CORNERS != 0;
+    let wide = fragments::resize_linear(g, x[0], 2, sizes[1].into(), align_corners)?;
+    fragments::resize_linear(g, wide, 1, sizes[0].into(), align_corners)
+}
+
+fn transpose(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Sizes(order));
+    g.permute(x[0], order)
+}
+
+/// A size of 0 is inferred.
+fn reshape(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Sizes(sizes));
+    let size = |&size: &usize| if size == 0 { Dim::new(-1) } else { size.into() };
+    fragments::view(g, x[0], sizes.iter().map(size).collect())
+}
+
+fn concatenate(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, &Attributes::Axis(axis));
+    g.concat(x, axis)
+}
+
+fn require_each_axis(g: &mut Builder, x: Value, lists: [&[usize]; 2]) -> Result<()> {
+    let need = "the input must have the rank that it had at export";
+    (lists.iter()).try_for_each(|list| g.require(Condition::eq(g.rank(x), list.len()), need))
+}
+
+fn pad(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(
+        node,
+        Attributes::Pad {
+            before,
+            after,
+            value
+        }
+    );
+    require_each_axis(g, x[0], [before, after])?;
+    (0..before.len()).try_fold(x[0], |y, axis| {
+        let widths = [before[axis].into(), after[axis].into()];
+        g.pad(y, axis, widths, f64::from(*value))
+    })
+}
+
+fn slice(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
+    attributes!(node, Attributes::Slice { offsets, sizes });
+    require_each_axis(g, x[0], [offsets, sizes])?;
+    (0..sizes.len()).try_fold(x[0], |y, axis| {
+        g.slice(y, axis, offsets[axis], sizes[axis], 1)
+    })
+}
