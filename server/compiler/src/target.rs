@@ -1,4 +1,6 @@
-use pteron_graph::Op;
+use pteron_graph::{Dim, Op};
+
+use crate::View;
 
 /// What the compiler needs to know of a backend.
 #[derive(Clone, Copy)]
@@ -6,8 +8,8 @@ pub struct Target {
     /// Whether contractions, pooling, softmax and attention have `F16` and `BF16` kernels. If not,
     /// they are computed in `F32`.
     pub half_precision: bool,
-    /// How the kernel of an operator reads its input at a position, given whether it is a constant.
-    pub access: fn(op: &Op, position: usize, constant: bool) -> Access,
+    /// How the kernel of an operator reads the one of its inputs that is at a position.
+    pub access: fn(op: &Op, inputs: &[View<Dim>], position: usize) -> Access,
 }
 
 /// The layouts that a kernel can read. The planner copies an operand that has another.

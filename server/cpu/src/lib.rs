@@ -1,1 +1,31 @@
-//! The CPU backend.
+//! The CPU backend: it chooses a kernel for each step of a plan, packs the weights, and runs them.
+//!
+//! Private to Pteron. Depends on `tensor`, `graph`, `compiler`, `runtime` and `kernels`.
+
+mod backend;
+mod context;
+mod steps;
+mod walk;
+
+use std::sync::Arc;
+
+use pteron_runtime::{BackendEntry, Executor};
+
+pub use steps::TARGET;
+
+/// This backend's entry in a [`Registry`](pteron_runtime::Registry).
+pub const BACKEND: BackendEntry = BackendEntry {
+    name: "cpu",
+    describe: || pteron_kernels::instruction_set().to_owned(),
+    open: |options| Ok(Arc::new(Executor::new(backend::Cpu::new(options.threads)))),
+};
+
+/// Hands freed heap back to the system. glibc would otherwise keep a whole model's worth of it.
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: `malloc_trim` has no precondition, and takes the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -105,14 +105,13 @@ impl Scheduler<'_> {
     }
 
     fn compute(&mut self, node: &Node) -> Result<View<Dim>> {
-        let mut inputs = Vec::new();
-        for (position, input) in node.inputs.iter().enumerate() {
-            let view = self.views[input.index()].clone();
-            let access = (self.target.access)(&node.op, position, view.as_constant().is_some());
-            inputs.push(match view.layout.allows(access) {
-                true => view,
-                false => self.densify(view)?,
-            });
+        let view = |x: &Value| self.views[x.index()].clone();
+        let mut inputs: Vec<_> = node.inputs.iter().map(view).collect();
+        for position in 0..inputs.len() {
+            let access = (self.target.access)(&node.op, &inputs, position);
+            if !inputs[position].layout.allows(access) {
+                inputs[position] = self.densify(inputs[position].clone())?;
+            }
         }
 
         let checked = match node.op {

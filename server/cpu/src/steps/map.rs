@@ -1,0 +1,187 @@
+//! Interprets a formula a block of elements at a time.
+//!
+//! Each term fills a register that stays in the first-level cache, so the interpreter's cost is
+//! spread over the block. `F32` arithmetic runs on the SIMD kernels, and the rest on the reference
+//! evaluator's scalar functions.
+
+use std::sync::OnceLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use pteron_compiler::BoundStep;
+use pteron_graph::{BinaryOp, Formula, Result, Term, UnaryOp, reference};
+use pteron_kernels::elementwise;
+use pteron_tensor::{DType, Element, Scalar, with_element};
+
+use super::Routine;
+use super::contract::kernel_activation;
+use crate::context::Memory;
+use crate::walk::{Walk, with_word};
+
+/// Elements in a register.
+const BLOCK: usize = 512;
+
+/// Bytes in a register, which holds any type.
+const REGISTER: usize = BLOCK * size_of::<u64>();
+
+const BLOCKS_PER_TASK: usize = 16;
+
+struct Interpreter {
+    terms: Vec<(Term, DType)>,
+    walks: Vec<Walk>,
+}
+
+pub(super) fn bind(formula: &Formula, step: &BoundStep, threads: usize) -> Routine {
+    let layouts = step.inputs.iter().map(|view| &view.layout);
+    let interpreter = Interpreter {
+        terms: formula.terms.clone(),
+        walks: layouts.map(|l| Walk::new(&l.shape, &l.strides)).collect(),
+    };
+    let (size, per_worker) = (step.output.dtype.size(), formula.terms.len() * REGISTER);
+
+    Routine::new(threads * per_worker, move |cx| {
+        let failure = OnceLock::new();
+        let task = |task: usize, output: &mut [u8], registers: &mut [u8]| {
+            let mut blocks = output.chunks_mut(BLOCK * size).enumerate();
+            let result = blocks.try_for_each(|(block, output)| {
+                let start = (task * BLOCKS_PER_TASK + block) * BLOCK;
+                let elements = start..start + output.len() / size;
+                interpreter.block(cx.memory, elements, block == 0, registers, output)
+            });
+            if let Err(error) = result {
+                failure.get_or_init(|| error);
+            }
+        };
+        let chunk = BLOCKS_PER_TASK * BLOCK * size;
+        (cx.threads).for_each_chunk_with_scratch(cx.output, chunk, cx.scratch, per_worker, &task);
+        failure.into_inner().map_or(Ok(()), Err)
+    })
+}
+
+impl Interpreter {
+    /// Constants are written in a task's `first` block, which is its longest, and stay.
+    fn block(
+        &self,
+        memory: Memory<'_>,
+        elements: std::ops::Range<usize>,
+        first: bool,
+        registers: &mut [u8],
+        output: &mut [u8],
+    ) -> Result<()> {
+        for (position, &(term, dtype)) in self.terms.iter().enumerate() {
+            let last = position + 1 == self.terms.len();
+            let (earlier, own) = registers.split_at_mut(position * REGISTER);
+            let into = if last {
+                &mut *output
+            } else {
+                &mut own[..elements.len() * dtype.size()]
+            };
+
+            let operand = |position: usize| {
+                let (term, dtype) = self.terms[position];
+                let bytes = match term {
+                    Term::Input(input) if self.walks[input].is_dense() => {
+                        &memory.read(input)[elements.start * dtype.size()..]
+                    }
+                    _ => &earlier[position * REGISTER..],
+                };
+                (&bytes[..elements.len() * dtype.size()], dtype)
+            };
+            match term {
+                Term::Input(input) if self.walks[input].is_dense() && !last => {}
+                Term::Input(input) => with_word!(dtype, T => {
+                    self.walks[input].read::<T>(memory.read(input), elements.start, cast_slice_mut(into));
+                }),
+                Term::Const(_) if !first && !last => {}
+                Term::Const(value) => {
+                    with_element!(dtype, T => cast_slice_mut(into).fill(T::from_scalar(value)));
+                }
+                Term::Cast(a) => cast(operand(a), (into, dtype)),
+                Term::Unary(op, a) => unary(op, operand(a), into),
+                Term::Binary(op, a, b) => binary(op, operand(a), operand(b).0, into)?,
+                Term::Select(c, a, b) => with_word!(dtype, T => {
+                    let [a, b] = [a, b].map(|x| cast_slice::<_, T>(operand(x).0));
+                    select(operand(c).0, a, b, cast_slice_mut(into));
+                }),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn select<T: Copy>(condition: &[u8], a: &[T], b: &[T], into: &mut [T]) {
+    for (((y, &a), &b), &condition) in into.iter_mut().zip(a).zip(b).zip(condition) {
+        *y = if condition != 0 { a } else { b };
+    }
+}
+
+fn cast((from, source): (&[u8], DType), (into, target): (&mut [u8], DType)) {
+    fn convert<S: Element, T: Element>(from: &[S], into: &mut [T]) {
+        for (y, x) in into.iter_mut().zip(from) {
+            *y = T::from_scalar(reference::cast(x.to_scalar(), S::DTYPE, T::DTYPE));
+        }
+    }
+
+    with_element!(source, S => match target {
+        DType::Bool => {
+            let pairs = into.iter_mut().zip(cast_slice::<_, S>(from));
+            pairs.for_each(|(y, x)| *y = x.to_scalar().to_bool().into());
+        }
+        _ => with_element!(target, T => convert::<S, T>(cast_slice(from), cast_slice_mut(into))),
+    });
+}
+
+fn unary(op: UnaryOp, (from, dtype): (&[u8], DType), into: &mut [u8]) {
+    if dtype == DType::F32 {
+        let (from, into) = (cast_slice(from), cast_slice_mut(into));
+        match (op, kernel_activation(op)) {
+            (_, Some(activation)) => return elementwise::apply(activation, from, into),
+            (UnaryOp::Exp, _) => return elementwise::exp(from, into),
+            (UnaryOp::Log, _) => return elementwise::log(from, into),
+            (UnaryOp::Erf, _) => return elementwise::erf(from, into),
+            (UnaryOp::Sqrt, _) => return elementwise::sqrt(from, into),
+            _ => {}
+        }
+    }
+
+    if dtype == DType::Bool {
+        let apply = |x: u8| {
+            reference::unary(op, dtype, Scalar::Bool(x != 0))
+                .to_bool()
+                .into()
+        };
+        return into.iter_mut().zip(from).for_each(|(y, &x)| *y = apply(x));
+    }
+    with_element!(dtype, T => {
+        for (y, x) in cast_slice_mut::<_, T>(into).iter_mut().zip(cast_slice::<_, T>(from)) {
+            *y = T::from_scalar(reference::unary(op, T::DTYPE, x.to_scalar()));
+        }
+    });
+}
+
+fn binary(op: BinaryOp, (a, dtype): (&[u8], DType), b: &[u8], into: &mut [u8]) -> Result<()> {
+    type Kernel = fn(&[f32], &[f32], &mut [f32]);
+    let tuned: Option<Kernel> = match op {
+        BinaryOp::Add => Some(elementwise::add),
+        BinaryOp::Sub => Some(elementwise::sub),
+        BinaryOp::Mul => Some(elementwise::mul),
+        BinaryOp::Div => Some(elementwise::div),
+        BinaryOp::Min => Some(elementwise::min),
+        BinaryOp::Max => Some(elementwise::max),
+        _ => None,
+    };
+    if let Some(kernel) = tuned.filter(|_| dtype == DType::F32) {
+        kernel(cast_slice(a), cast_slice(b), cast_slice_mut(into));
+        return Ok(());
+    }
+
+    with_element!(dtype, T => {
+        let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
+        let results = pairs.map(|(a, b)| reference::binary(op, T::DTYPE, a.to_scalar(), b.to_scalar()));
+        if op.is_comparison() || dtype == DType::Bool {
+            (into.iter_mut().zip(results)).try_for_each(|(y, x)| x.map(|x| *y = x.to_bool().into()))
+        } else {
+            let into = cast_slice_mut::<_, T>(into).iter_mut();
+            into.zip(results).try_for_each(|(y, x)| x.map(|x| *y = T::from_scalar(x)))
+        }
+    })
+}

@@ -1,0 +1,113 @@
+//! The choice of a kernel for each step, and the layouts that each kernel reads.
+
+mod contract;
+mod copy;
+mod gather;
+mod map;
+mod packing;
+mod plain;
+mod rows;
+
+use std::sync::Arc;
+
+use pteron_compiler::{Access, BoundStep, Target, View};
+use pteron_graph::{Dim, Op, PoolKind, Reduction, Result};
+use pteron_tensor::DType;
+
+pub(crate) use self::packing::{Packed, Packing};
+use crate::context::Context;
+
+/// What the compiler is told of this backend.
+pub const TARGET: Target = Target {
+    half_precision: false,
+    access,
+};
+
+/// How many elements are worth a task of their own when they are only moved.
+const GRAIN: usize = 1 << 14;
+
+fn access(op: &Op, inputs: &[View<Dim>], position: usize) -> Access {
+    match (op, position) {
+        (Op::Map(_) | Op::Gather { .. }, _) | (Op::MatMul(_) | Op::Conv { .. }, 1) => {
+            Access::Strided
+        }
+        (Op::MatMul(_), 0) if inputs[1].layout.shape.len() == 2 => Access::Rows,
+        (Op::MatMul(_), 0) => Access::Strided,
+        (Op::Attention(_), _) => Access::Lines,
+        _ => Access::Dense,
+    }
+}
+
+/// A compiled step.
+pub(crate) struct Kernel {
+    op: Op,
+    weights: Option<Arc<Packed>>,
+}
+
+/// A step at particular shapes, with all that can be worked out before the data is there.
+pub(crate) struct Routine {
+    pub(crate) scratch_size: usize,
+    pub(crate) run: Box<dyn Fn(Context<'_>) -> Result<()> + Send + Sync>,
+}
+
+impl Routine {
+    fn new(
+        scratch_size: usize,
+        run: impl Fn(Context<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let run = Box::new(run);
+        Self { scratch_size, run }
+    }
+
+    /// One that can't fail, with `scratch_len` floats of scratch.
+    fn of_floats(scratch_len: usize, run: impl Fn(Context<'_>) + Send + Sync + 'static) -> Self {
+        Self::new(scratch_len.saturating_mul(size_of::<f32>()), move |cx| {
+            run(cx);
+            Ok(())
+        })
+    }
+}
+
+impl Kernel {
+    pub(crate) fn new(op: Op, weights: Option<Arc<Packed>>) -> Self {
+        Self { op, weights }
+    }
+
+    pub(crate) fn bind(&self, step: &BoundStep, symbols: &[i64], threads: usize) -> Routine {
+        let weights = self.weights.clone();
+        let tuned = step.output.dtype == DType::F32;
+        match self.op {
+            Op::Map(ref formula) if formula.is_identity() => copy::bind(step),
+            Op::Map(ref formula) => map::bind(formula, step, threads),
+            Op::Gather { wrap } => gather::bind(wrap, step),
+
+            Op::MatMul(epilogue) if tuned && (weights.is_some() || !epilogue.scale) => {
+                contract::matmul(epilogue, weights, step, threads)
+            }
+            Op::Conv {
+                window,
+                groups,
+                epilogue,
+            } if tuned => contract::conv(window, groups, epilogue, weights, step, threads),
+            Op::Attention(attention) if tuned => contract::attention(attention, step, threads),
+            Op::Pool {
+                kind: kind @ (PoolKind::Max | PoolKind::Sum),
+                window,
+            } if tuned => contract::pool(kind, window, step),
+            Op::Reduce {
+                reduction,
+                ref axes,
+            } if tuned && reduction != Reduction::Product => {
+                rows::reduce(reduction, axes.clone(), step)
+            }
+            Op::Softmax { log } if tuned => rows::softmax(log, step),
+            Op::Norm(norm) if tuned => rows::norm(norm, step),
+
+            _ => plain::bind(&self.op, step, symbols),
+        }
+    }
+}
+
+fn floats(bytes: &mut [u8]) -> &mut [f32] {
+    bytemuck::cast_slice_mut(bytes)
+}

@@ -1,0 +1,142 @@
+//! Programs that are closures over the builder, and a device to run them on.
+
+use std::sync::Arc;
+
+use pteron_devices::{Account, ByteCount};
+use pteron_graph::{
+    Axis, Builder, Graph, MethodMeta, Program, Result, TensorMeta, Value, ValueMeta,
+};
+use pteron_runtime::{Device, DeviceOptions, Lane, Model, Prepared};
+use pteron_tensor::{DType, EValue, Scalar, Tensor};
+
+type Build = dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync;
+
+/// A program with one method.
+pub(crate) struct Function {
+    meta: [MethodMeta; 1],
+    build: Box<Build>,
+}
+
+impl Function {
+    pub(crate) fn new(
+        inputs: &[(DType, &[Axis])],
+        output_count: usize,
+        build: impl Fn(&mut Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let tensor = |&(dtype, axes): &(DType, &[Axis])| {
+            ValueMeta::Tensor(TensorMeta {
+                dtype,
+                axes: axes.to_vec(),
+                dim_order: (0..axes.len()).collect(),
+            })
+        };
+        let meta = MethodMeta {
+            name: "forward".into(),
+            inputs: inputs.iter().map(tensor).collect(),
+            outputs: vec![tensor(&(DType::F32, &[])); output_count],
+            ..MethodMeta::default()
+        };
+        let build = Box::new(build);
+        Arc::new(Self {
+            meta: [meta],
+            build,
+        })
+    }
+
+    pub(crate) fn graph_for(&self, inputs: &[Tensor]) -> Result<Graph> {
+        let shapes: Vec<_> = inputs.iter().map(|x| x.shape().to_vec()).collect();
+        self.import(0, &shapes)
+    }
+}
+
+impl Program for Function {
+    fn methods(&self) -> &[MethodMeta] {
+        &self.meta
+    }
+
+    fn import(&self, _: usize, examples: &[Vec<usize>]) -> Result<Graph> {
+        let mut g = Builder::new();
+        let inputs = (self.meta[0].tensor_inputs().zip(examples))
+            .map(|((_, meta), example)| g.input(meta.dtype, &meta.axes, example))
+            .collect::<Result<Vec<_>>>()?;
+        let outputs = (self.build)(&mut g, &inputs)?;
+        Ok(g.finish(&outputs))
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        0
+    }
+}
+
+pub(crate) struct Loaded {
+    pub(crate) model: Arc<dyn Model>,
+    pub(crate) lane: Box<dyn Lane>,
+}
+
+impl Loaded {
+    pub(crate) fn new(function: Arc<Function>) -> Self {
+        Self::under(&Account::standalone(ByteCount::from(1 << 30)), function).unwrap()
+    }
+
+    pub(crate) fn under(account: &Account, function: Arc<Function>) -> Result<Self> {
+        let device: Arc<dyn Device> = (pteron_cpu::BACKEND.open)(DeviceOptions { threads: 2 })?;
+        Ok(Self {
+            model: device.load(function, account.clone())?,
+            lane: device.open_lane(account.clone())?,
+        })
+    }
+
+    pub(crate) fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let inputs: Vec<_> = inputs.iter().cloned().map(EValue::from).collect();
+        let call = match self.model.prepare(0, &inputs)? {
+            Prepared::Ready(call) => call,
+            Prepared::NeedsPlan => self.model.specialize(0, &inputs)?,
+        };
+        let tensor = |output| match output {
+            EValue::Tensor(tensor) => tensor,
+            other => panic!("{other} is no tensor"),
+        };
+        Ok(self
+            .lane
+            .run(call, &|| false)?
+            .into_iter()
+            .map(tensor)
+            .collect())
+    }
+
+    pub(crate) fn plan(&self) -> String {
+        self.model.report(0).plan
+    }
+}
+
+/// Floats between -1 and 1 that depend on `seed` alone.
+pub(crate) fn noise(shape: &[usize], seed: u64) -> Tensor {
+    let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+    let next = move || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        Scalar::Float((state >> 40) as f64 / f64::from(1 << 23) - 1.0)
+    };
+    let elements = std::iter::repeat_with(next).take(shape.iter().product());
+    Tensor::from_scalars(DType::F32, shape.to_vec(), elements)
+}
+
+/// The first difference that rounding does not explain.
+pub(crate) fn difference(actual: &[Tensor], expected: &[Tensor]) -> Option<String> {
+    assert_eq!(actual.len(), expected.len());
+    actual.iter().zip(expected).find_map(|(actual, expected)| {
+        let finite = expected
+            .scalars()
+            .map(|x| x.to_f64().abs())
+            .filter(|x| x.is_finite());
+        let tolerance = 2e-4 * finite.fold(1.0, f64::max);
+        let close = |(a, b): (Scalar, Scalar)| {
+            let (a, b) = (a.to_f64(), b.to_f64());
+            a == b || (a - b).abs() <= tolerance || (a.is_nan() && b.is_nan())
+        };
+        let same = (actual.dtype(), actual.shape()) == (expected.dtype(), expected.shape())
+            && actual.scalars().zip(expected.scalars()).all(close);
+        (!same).then(|| format!("{actual:?} is not {expected:?}"))
+    })
+}

@@ -1,0 +1,6 @@
+//! The compiled path as a whole: passes, planner, executor and kernels.
+
+mod calls;
+mod harness;
+mod random_graphs;
+mod transformer;
