@@ -1,0 +1,121 @@
+use std::error::Error as _;
+
+use prost::Message;
+use pteron_proto::{ERROR_DETAIL_KEY, v1 as pb};
+use tonic::{Code, Status};
+
+/// What went wrong, and so what the caller can do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A wrong count, type, shape or value. The client finds some of these before it sends.
+    InvalidInput,
+    /// There is no such model, or no such version of it.
+    ModelNotFound,
+    /// The model has no such method.
+    MethodNotFound,
+    /// The server has no such device.
+    DeviceNotFound,
+    /// The model's file is damaged, or its weights are missing.
+    DamagedModel,
+    /// The server lacks an operator, a delegate or a feature.
+    Unsupported,
+    /// The model's queue is full. The call did not run, and may succeed later.
+    QueueFull,
+    /// A device's memory cap, or another limit on what it compiles and runs, is in the way.
+    DeviceLimit,
+    /// The request or its reply is past the client's or the server's limit.
+    MessageTooLarge,
+    /// The call's timeout passed.
+    DeadlineExceeded,
+    /// The server can't be reached, or the connection broke.
+    Unavailable,
+    /// A bug in the server.
+    Internal,
+    /// Anything else. A later release may give it a kind of its own, so match it with `_`.
+    #[non_exhaustive]
+    Other,
+}
+
+/// A failed call. It displays as the server's own reason, where there is one.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The reason, for people. Its wording may change between releases.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn unreadable_reply() -> Self {
+        let message = "the reply holds a value that this client can't read; it may need an upgrade";
+        Self::new(ErrorKind::Other, message)
+    }
+
+    pub(crate) fn unavailable(url: &str, error: &dyn std::error::Error) -> Self {
+        let causes = std::iter::successors(Some(error), |error| (*error).source());
+        let cause = causes.last().unwrap_or(error);
+        let message = format!("cannot reach {url}: {cause}");
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn from_status(url: &str, status: &Status) -> Self {
+        // Only a status that was made on this side, from a transport error, has a source.
+        if let Some(cause) = status.source() {
+            return Self::unavailable(url, cause);
+        }
+
+        let kind = kind_from_detail(status).unwrap_or(match status.code() {
+            Code::InvalidArgument => ErrorKind::InvalidInput,
+            Code::Unimplemented => ErrorKind::Unsupported,
+            // How tonic reports a reply that is past this client's limit.
+            Code::OutOfRange => ErrorKind::MessageTooLarge,
+            Code::DeadlineExceeded => ErrorKind::DeadlineExceeded,
+            Code::Unavailable => ErrorKind::Unavailable,
+            _ => ErrorKind::Other,
+        });
+        match status.message() {
+            "" => Self::new(kind, status.code().description()),
+            message => Self::new(kind, message),
+        }
+    }
+}
+
+fn kind_from_detail(status: &Status) -> Option<ErrorKind> {
+    use pb::ErrorReason as Reason;
+
+    let detail = status.metadata().get_bin(ERROR_DETAIL_KEY)?;
+    let detail = pb::ErrorDetail::decode(detail.to_bytes().ok()?).ok()?;
+    Some(match detail.reason() {
+        Reason::Unspecified => return None,
+        Reason::InvalidInput => ErrorKind::InvalidInput,
+        Reason::ModelNotFound => ErrorKind::ModelNotFound,
+        Reason::MethodNotFound => ErrorKind::MethodNotFound,
+        Reason::DeviceNotFound => ErrorKind::DeviceNotFound,
+        Reason::DamagedModel => ErrorKind::DamagedModel,
+        Reason::Unsupported => ErrorKind::Unsupported,
+        Reason::QueueFull => ErrorKind::QueueFull,
+        Reason::DeviceLimit => ErrorKind::DeviceLimit,
+        Reason::MessageTooLarge => ErrorKind::MessageTooLarge,
+        Reason::DeadlineExceeded => ErrorKind::DeadlineExceeded,
+        Reason::Internal => ErrorKind::Internal,
+    })
+}
