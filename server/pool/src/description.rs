@@ -1,0 +1,137 @@
+//! A model as clients see it: its program's methods, under the names that model.toml adds.
+
+use pteron_graph::{Axis, MethodMeta, ValueMeta};
+
+use crate::model_toml::{ModelToml, refuse};
+use crate::{Error, Quoted, Reason, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// In the program's order.
+    pub methods: Vec<Method>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Method {
+    pub name: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub delegates: Vec<String>,
+}
+
+/// One input or output of a method.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name by position, such as `input_0`.
+    pub name: String,
+    pub alias: Option<String>,
+    pub meta: ValueMeta,
+    /// What each position on the last axis stands for, or nothing.
+    pub labels: Vec<String>,
+}
+
+impl Port {
+    /// The alias, if there is one.
+    pub fn shown_name(&self) -> &str {
+        self.alias.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.alias.as_deref() == Some(name)
+    }
+}
+
+impl Description {
+    pub(crate) fn new(methods: &[MethodMeta], settings: ModelToml) -> Result<Self> {
+        let methods = methods.iter().map(|meta| Method {
+            name: meta.name.clone(),
+            inputs: ports("input", &meta.inputs),
+            outputs: ports("output", &meta.outputs),
+            delegates: meta.delegates.clone(),
+        });
+        let mut description = Self {
+            methods: methods.collect(),
+        };
+
+        if settings != ModelToml::default() {
+            let default = description.find(None).map_err(|_| {
+                refuse("it describes the method forward, which this program doesn't have")
+            })?;
+            let method = &mut description.methods[default];
+            add_aliases("inputs", &mut method.inputs, settings.inputs)?;
+            add_aliases("outputs", &mut method.outputs, settings.outputs)?;
+            add_labels(method.outputs.first_mut(), settings.labels)?;
+        }
+        Ok(description)
+    }
+
+    /// The position of the named method. The default is `forward`, or else the only method.
+    pub fn find(&self, name: Option<&str>) -> Result<usize> {
+        let wanted = name.unwrap_or("forward");
+        let found = self.methods.iter().position(|method| method.name == wanted);
+        let only = (name.is_none() && self.methods.len() == 1).then_some(0);
+
+        found.or(only).ok_or_else(|| {
+            let names = self.methods.iter().map(|m| Quoted(&m.name).to_string());
+            let names = names.collect::<Vec<_>>().join(", ");
+            let message = format!("there is no method {}; choose from {names}", Quoted(wanted));
+            Error::new(Reason::MethodNotFound, message)
+        })
+    }
+}
+
+fn ports(prefix: &str, values: &[ValueMeta]) -> Vec<Port> {
+    let port = |(position, meta): (usize, &ValueMeta)| Port {
+        name: format!("{prefix}_{position}"),
+        alias: None,
+        meta: meta.clone(),
+        labels: Vec::new(),
+    };
+    values.iter().enumerate().map(port).collect()
+}
+
+fn add_aliases(key: &str, ports: &mut [Port], aliases: Vec<String>) -> Result<()> {
+    if aliases.len() > ports.len() {
+        let (given, count) = (aliases.len(), ports.len());
+        let problem = format!("{key} has {given} names, but the method has only {count}");
+        return Err(refuse(&problem));
+    }
+
+    for (position, alias) in aliases.into_iter().enumerate() {
+        if alias == ports[position].name {
+            continue;
+        }
+        let problem = if alias.is_empty() || alias.contains(char::is_control) {
+            "is empty or has a control character"
+        } else if ports.iter().any(|port| port.is_called(&alias)) {
+            "would name two of them"
+        } else {
+            ports[position].alias = Some(alias);
+            continue;
+        };
+        return Err(refuse(&format!("{key}: {} {problem}", Quoted(&alias))));
+    }
+    Ok(())
+}
+
+fn add_labels(output: Option<&mut Port>, labels: Vec<String>) -> Result<()> {
+    let given = labels.len();
+    let found = match output {
+        _ if given == 0 => return Ok(()),
+        Some(Port {
+            meta: ValueMeta::Tensor(tensor),
+            labels: slot,
+            ..
+        }) => {
+            if tensor.axes.last() == Some(&Axis::Fixed(given)) {
+                *slot = labels;
+                return Ok(());
+            }
+            tensor.to_string()
+        }
+        _ => "not a tensor".into(),
+    };
+    Err(refuse(&format!(
+        "{given} labels need an output_0 whose last axis is {given}, but it is {found}"
+    )))
+}

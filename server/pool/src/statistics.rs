@@ -1,0 +1,31 @@
+use std::time::{Duration, SystemTime};
+
+/// How often something happened, and how long it took in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub time: Duration,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, time: Duration) {
+        self.count += 1;
+        self.time += time;
+    }
+}
+
+/// What one version of a model has done since the server started. Warming up is not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Requests that were answered, from arrival to reply.
+    pub success: Tally,
+    /// Requests that were refused, failed or were cancelled.
+    pub fail: Tally,
+    /// The part of `success` before a lane took the call.
+    pub queue: Tally,
+    /// The part of `success` on the lane.
+    pub compute: Tally,
+    pub last_request: Option<SystemTime>,
+    pub loads: Tally,
+    pub failed_loads: Tally,
+}

@@ -1,0 +1,55 @@
+//! One readiness flag behind both ServerReady and the standard gRPC health service.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use pteron_proto::inference::grpc_inference_service_server as v2;
+use pteron_proto::v1::model_service_server as native;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+
+/// The empty name stands for the whole server.
+const SERVICES: [&str; 3] = ["", v2::SERVICE_NAME, native::SERVICE_NAME];
+
+pub(crate) struct Health {
+    ready: AtomicBool,
+    reporter: HealthReporter,
+}
+
+impl Health {
+    /// Starts as not ready.
+    pub(crate) async fn new() -> Self {
+        let health = Self {
+            ready: AtomicBool::new(false),
+            reporter: HealthReporter::new(),
+        };
+        health.set_ready(false).await;
+        health
+    }
+
+    pub(crate) fn service(&self) -> HealthServer<HealthService> {
+        HealthServer::new(HealthService::from_health_reporter(self.reporter.clone()))
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.ready.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn set_ready(&self, ready: bool) {
+        let status = match ready {
+            true => ServingStatus::Serving,
+            false => ServingStatus::NotServing,
+        };
+        for service in SERVICES {
+            self.reporter.set_service_status(service, status).await;
+        }
+        self.ready.store(ready, Ordering::Relaxed);
+    }
+
+    /// Ends every Watch stream, each of which would otherwise hold a shutdown up.
+    pub(crate) async fn close(&self) {
+        for service in SERVICES {
+            self.reporter.clone().clear_service_status(service).await;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The one place where an error becomes a gRPC status.
+
+use prost::Message;
+use pteron_pool::{Error, Reason};
+use pteron_proto::ERROR_DETAIL_KEY;
+use pteron_proto::v1::{ErrorDetail, ErrorReason};
+use tonic::metadata::{MetadataMap, MetadataValue};
+use tonic::{Code, Status};
+
+/// Clients drop a call whose trailers pass 8 KiB, and show no message at all.
+const MESSAGE_BUDGET: usize = 6000;
+const NAME_BUDGET: usize = 400;
+
+/// The gRPC code, the native reason, and the code's name for metrics.
+pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
+    use ErrorReason as Native;
+
+    let not_found = |native| (Code::NotFound, native, "NOT_FOUND");
+    let exhausted = |native| (Code::ResourceExhausted, native, "RESOURCE_EXHAUSTED");
+    match reason {
+        Reason::InvalidInput => (
+            Code::InvalidArgument,
+            Native::InvalidInput,
+            "INVALID_ARGUMENT",
+        ),
+        Reason::ModelNotFound => not_found(Native::ModelNotFound),
+        Reason::MethodNotFound => not_found(Native::MethodNotFound),
+        Reason::DeviceNotFound => not_found(Native::DeviceNotFound),
+        Reason::DamagedModel => (
+            Code::FailedPrecondition,
+            Native::DamagedModel,
+            "FAILED_PRECONDITION",
+        ),
+        Reason::Unsupported => (Code::Unimplemented, Native::Unsupported, "UNIMPLEMENTED"),
+        Reason::QueueFull => exhausted(Native::QueueFull),
+        Reason::DeviceLimit => exhausted(Native::DeviceLimit),
+        Reason::MessageTooLarge => exhausted(Native::MessageTooLarge),
+        Reason::DeadlineExceeded => (
+            Code::DeadlineExceeded,
+            Native::DeadlineExceeded,
+            "DEADLINE_EXCEEDED",
+        ),
+        Reason::Internal => (Code::Internal, Native::Internal, "INTERNAL"),
+    }
+}
+
+pub(crate) fn to_status(error: Error) -> Status {
+    let (code, reason, _) = classify(error.reason);
+    let message = error.to_string();
+    if code == Code::Internal {
+        tracing::error!(reason = message, "a call failed");
+    }
+
+    let detail = ErrorDetail {
+        reason: reason.into(),
+        model: shorten(error.model.unwrap_or_default(), NAME_BUDGET),
+        method: shorten(error.method.unwrap_or_default(), NAME_BUDGET),
+    };
+    let mut trailers = MetadataMap::new();
+    let detail = MetadataValue::from_bytes(&detail.encode_to_vec());
+    trailers.insert_bin(ERROR_DETAIL_KEY, detail);
+    Status::with_metadata(code, shorten(message, MESSAGE_BUDGET), trailers)
+}
+
+/// Cuts `text` so that it takes about `budget` bytes at most once it is percent-encoded.
+fn shorten(mut text: String, budget: usize) -> String {
+    let mut spent = 0;
+    let end = text.find(|c: char| {
+        let plain = c.is_ascii_alphanumeric() || "_-.:,".contains(c);
+        spent += if plain { 1 } else { 3 * c.len_utf8() };
+        spent > budget
+    });
+    if let Some(end) = end {
+        text.replace_range(end.., "...");
+    }
+    text
+}

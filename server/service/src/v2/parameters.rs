@@ -1,0 +1,74 @@
+//! A request's parameters. Ignoring a misspelt `method` would give a wrong answer, so each one is
+//! either known or refused.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pteron_pool::{Error, Quoted, Reason, Result, Target};
+use pteron_proto::inference::InferParameter;
+use pteron_proto::inference::infer_parameter::ParameterChoice::{
+    self, BoolParam, Int64Param, StringParam, Uint64Param,
+};
+
+use crate::wire::unless_empty;
+
+type Parameters = BTreeMap<String, InferParameter>;
+
+/// The parts of a target that parameters give.
+pub(super) fn read(parameters: &Parameters) -> Result<Target<'_>> {
+    let mut target = Target::default();
+    for (key, parameter) in parameters {
+        let value = parameter.parameter_choice.as_ref();
+        let expected = |kind| Error::invalid(format!("the parameter {key} must be {kind}"));
+        let number = || count(value).ok_or_else(|| expected("an integer, 0 or more"));
+
+        match (key.as_str(), value) {
+            ("method", Some(StringParam(name))) => target.method = unless_empty(name),
+            ("device", Some(StringParam(name))) => target.device = unless_empty(name),
+            ("method" | "device", _) => return Err(expected("a string")),
+            ("timeout", _) => {
+                let timeout = Duration::from_micros(number()?);
+                target.timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
+            }
+            ("priority", _) if number()? == 0 => {}
+            ("priority", _) => {
+                let message = "this server has one priority level; leave priority out, or send 0";
+                return Err(Error::new(Reason::Unsupported, message));
+            }
+
+            // A program with state is refused at load, so a sequence is only a row of calls.
+            ("sequence_id", Some(Int64Param(_) | Uint64Param(_) | StringParam(_))) => {}
+            ("sequence_id", _) => return Err(expected("an integer or a string")),
+            ("sequence_start" | "sequence_end", Some(BoolParam(_))) => {}
+            ("sequence_start" | "sequence_end", _) => return Err(expected("a bool")),
+
+            // It concerns streams alone.
+            ("triton_enable_empty_final_response", _) => {}
+            _ => {
+                return Err(Error::invalid(format!(
+                    "there is no parameter {}; choose from method, device, timeout, priority, \
+                     sequence_id, sequence_start and sequence_end",
+                    Quoted(key)
+                )));
+            }
+        }
+    }
+    Ok(target)
+}
+
+fn count(value: Option<&ParameterChoice>) -> Option<u64> {
+    match *value? {
+        Int64Param(number) => number.try_into().ok(),
+        Uint64Param(number) => Some(number),
+        _ => None,
+    }
+}
+
+/// A tensor's parameters, such as shared memory, change what its data means.
+pub(super) fn refuse_any(tensor: &str, parameters: &Parameters) -> Result<()> {
+    parameters.keys().next().map_or(Ok(()), |key| {
+        let key = Quoted(key);
+        let message = format!("{tensor} has the parameter {key}, which is not supported");
+        Err(Error::new(Reason::Unsupported, message))
+    })
+}

@@ -1,0 +1,62 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use pteron_pool::{ModelStatus, Pool, Result, Tally};
+use pteron_proto::inference as pb;
+
+use super::read_version;
+
+pub(super) fn report(
+    pool: &Pool,
+    request: &pb::ModelStatisticsRequest,
+) -> Result<pb::ModelStatisticsResponse> {
+    let name = &request.name;
+    let models = match read_version(&request.version)? {
+        Some(version) => vec![pool.model_status(name, version)?],
+        None if name.is_empty() => pool.models(),
+        None => {
+            let status = |version| pool.model_status(name, version);
+            pool.versions(name)?
+                .into_iter()
+                .map(status)
+                .collect::<Result<_>>()?
+        }
+    };
+    Ok(pb::ModelStatisticsResponse {
+        model_stats: models.into_iter().map(write).collect(),
+    })
+}
+
+fn write(model: ModelStatus) -> pb::ModelStatistics {
+    let duration = |tally: Tally| {
+        let (count, ns) = (tally.count, tally.time.as_nanos() as u64);
+        Some(pb::StatisticDuration { count, ns })
+    };
+
+    let statistics = model.statistics;
+    let last = statistics.last_request.unwrap_or(UNIX_EPOCH);
+    // Copies in and out happen on the lane, and are timed as part of the compute.
+    let copies = Tally {
+        time: Duration::ZERO,
+        ..statistics.compute
+    };
+    pb::ModelStatistics {
+        name: model.name,
+        version: model.version.to_string(),
+        last_inference: last
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis() as u64,
+        inference_count: statistics.success.count,
+        execution_count: statistics.compute.count,
+        inference_stats: Some(pb::InferStatistics {
+            success: duration(statistics.success),
+            fail: duration(statistics.fail),
+            queue: duration(statistics.queue),
+            compute_input: duration(copies),
+            compute_infer: duration(statistics.compute),
+            compute_output: duration(copies),
+            cache_hit: duration(Tally::default()),
+            cache_miss: duration(Tally::default()),
+        }),
+    }
+}
