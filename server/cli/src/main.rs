@@ -1,1 +1,84 @@
-fn main() {}
+//! The `pteron` command: it joins the engine to the server, and adds tools for the terminal.
+//!
+//! Private to Pteron, but for its commands and flags. May depend on any other Pteron crate.
+
+#![forbid(unsafe_code)]
+
+mod demo;
+mod engine;
+mod inspect;
+mod run;
+mod serve;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Serves ExecuTorch .pte programs over gRPC.
+#[derive(Parser)]
+#[command(name = "pteron", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a repository or one file, or with no path the built-in demo
+    Serve(Box<serve::Args>),
+    /// Show a program's methods, operators and memory
+    Inspect(inspect::Args),
+    /// Make one call, on a file or on a server
+    Run(run::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(args) => serve::main(*args),
+        Command::Inspect(args) => inspect::main(args),
+        Command::Run(args) => run::main(args),
+    };
+
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// As when the output goes to `head`.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Logs Pteron's own events at `level` to standard error, and its libraries' only from warnings up.
+fn start_logging(level: LevelFilter) {
+    let filter = Targets::new()
+        .with_target("pteron", level)
+        .with_default(level.min(LevelFilter::WARN));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(io::stderr);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
+}
+
+/// Threads for I/O, and others on demand for loading and compiling.
+fn async_runtime(io_threads: usize) -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(io_threads)
+        .thread_name("io")
+        .thread_stack_size(16 << 20)
+        .enable_all()
+        .build()
+}

@@ -1,0 +1,106 @@
+//! `pteron inspect`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use pteron_devices::{Account, DeviceSpec, host_memory, host_threads};
+use pteron_graph::{MethodMeta, ValueMeta};
+use pteron_pool::{Method, Port, Source};
+use pteron_runtime::{DeviceOptions, MethodReport};
+use tracing::level_filters::LevelFilter;
+
+use crate::engine::engine;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A .pte file. The .ptd files and model.toml beside it are read too
+    file: PathBuf,
+
+    /// Also print each method's compiled plan
+    #[arg(long)]
+    plan: bool,
+}
+
+pub(crate) fn main(args: Args) -> Result<()> {
+    crate::start_logging(LevelFilter::WARN);
+    let (engine, file) = (engine(), || args.file.display().to_string());
+    let cpu = DeviceSpec::cpu().describe(host_memory());
+    let account = Account::standalone(cpu.limit);
+
+    let read = Source::file(&args.file).read(&engine, &account);
+    let (program, description) = read.with_context(file)?;
+    let threads = host_threads();
+    let device = engine
+        .registry
+        .open(&cpu.backend, DeviceOptions { threads })?;
+
+    // A program that can't be loaded is the one that most needs describing.
+    let model = device.load(program.clone(), account);
+    let mut out = io::stdout().lock();
+    for (index, method) in description.methods.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        write_method(&mut out, method, &program.methods()[index])?;
+        if let Ok(model) = &model {
+            write_report(&mut out, &model.report(index), args.plan)?;
+        }
+    }
+    model.map(drop).with_context(file)
+}
+
+fn write_method(out: &mut impl Write, method: &Method, meta: &MethodMeta) -> io::Result<()> {
+    writeln!(out, "method {}", method.name.escape_debug())?;
+    for port in method.inputs.iter().chain(&method.outputs) {
+        writeln!(out, "  {}", signature(port))?;
+    }
+
+    let count = |(name, uses): &(String, usize)| format!("{uses:>5}  {name}");
+    let operators: Vec<_> = meta.operators.iter().map(count).collect();
+    for (title, lines) in [
+        ("delegates", &meta.delegates),
+        ("operators", &operators),
+        ("unsupported", &meta.unsupported),
+    ] {
+        if !lines.is_empty() {
+            writeln!(out, "  {title}:")?;
+        }
+        for line in lines {
+            writeln!(out, "    {}", line.replace(char::is_control, "?"))?;
+        }
+    }
+    Ok(())
+}
+
+fn signature(port: &Port) -> String {
+    let mut line = match &port.alias {
+        Some(alias) => format!("{} ({alias}): ", port.name),
+        None => format!("{}: ", port.name),
+    };
+    line += &match &port.meta {
+        ValueMeta::Tensor(tensor) if tensor.dim_order.is_sorted() => tensor.to_string(),
+        ValueMeta::Tensor(tensor) => format!("{tensor}, dim order {:?}", tensor.dim_order),
+        ValueMeta::Fixed(value) => format!("{value}, baked in"),
+        ValueMeta::Scalar(dtype) => format!("a scalar {dtype}"),
+    };
+    if !port.labels.is_empty() {
+        line += &format!(", {} labels", port.labels.len());
+    }
+    line
+}
+
+fn write_report(out: &mut impl Write, report: &MethodReport, plan: bool) -> io::Result<()> {
+    let MethodReport { weights, arena, .. } = report;
+    writeln!(
+        out,
+        "  memory: {weights} of weights, and {arena} for a call at the largest shapes"
+    )?;
+    if plan {
+        writeln!(out, "  plan:")?;
+        for line in report.plan.lines() {
+            writeln!(out, "    {line}")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! `pteron run`
+
+mod formats;
+mod inputs;
+mod remote;
+mod summary;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use pteron_devices::DeviceSpec;
+use pteron_pool::{Pool, PoolOptions, Port, Repository, Target};
+use pteron_tensor::EValue;
+use tracing::level_filters::LevelFilter;
+
+use self::formats::Format;
+use crate::engine::engine;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A .pte file, or with --server a model's name
+    model: String,
+
+    /// A .npy, .safetensors or .json file, or JSON itself. NAME=INPUT says which input it is
+    #[arg(value_name = "INPUT", allow_negative_numbers = true)]
+    inputs: Vec<String>,
+
+    /// Call this server, such as http://127.0.0.1:8001
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+
+    /// The method to run [default: forward, or else the only one]
+    #[arg(long, value_name = "NAME")]
+    method: Option<String>,
+
+    /// The version to call [default: the highest]
+    #[arg(long, value_name = "N", requires = "server")]
+    model_version: Option<u64>,
+
+    /// The device to use: as for serve, or with --server its name
+    #[arg(long, value_name = "SPEC")]
+    device: Option<String>,
+
+    /// Compute threads [default: the CPU quota]
+    #[arg(long, value_name = "N", conflicts_with = "server")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Also save the outputs, to a .npy, .safetensors or .json file
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print the outputs in full as JSON, in place of a summary
+    #[arg(long)]
+    json: bool,
+}
+
+/// A method's outputs, each with its description.
+type Outputs = Vec<(Port, EValue)>;
+
+pub(crate) fn main(args: Args) -> Result<()> {
+    // A failed load is this command's own error, so its warning would say it twice.
+    crate::start_logging(LevelFilter::ERROR);
+    let format = args.output.as_deref().map(Format::of).transpose()?;
+
+    let runtime = crate::async_runtime(1)?;
+    let outputs = match &args.server {
+        Some(url) => runtime.block_on(remote::call(url, &args))?,
+        None => runtime.block_on(call_here(&args))?,
+    };
+
+    if let Some((path, format)) = args.output.as_ref().zip(format) {
+        let save = || anyhow::Ok(std::fs::write(path, format.write(&outputs)?)?);
+        save().with_context(|| format!("cannot write {path:?}"))?;
+    }
+    let mut out = io::stdout().lock();
+    match args.json {
+        true => Ok(out.write_all(&Format::Json.write(&outputs)?)?),
+        false => Ok(summary::write(&mut out, &outputs)?),
+    }
+}
+
+async fn call_here(args: &Args) -> Result<Outputs> {
+    let path = Path::new(&args.model);
+    ensure!(
+        path.is_file(),
+        "{path:?} is not a file; give a .pte, or add --server URL to call a model by name"
+    );
+    let repository = Repository::open(path)?;
+    let model = repository.names().collect::<String>();
+
+    let defaults = PoolOptions::default();
+    let device = args.device.as_deref().map(str::parse::<DeviceSpec>);
+    let options = PoolOptions {
+        devices: device
+            .transpose()?
+            .map_or(defaults.devices, |spec| vec![spec]),
+        threads: args.threads.map_or(defaults.threads, usize::from),
+        warm_up: false,
+        ..defaults
+    };
+    let pool = Pool::new(repository, engine(), &options)?;
+
+    let target = Target {
+        model: &model,
+        method: args.method.as_deref(),
+        ..Target::default()
+    };
+    let mut request = pool.begin(target).await?;
+    let inputs = inputs::read(&request.method().inputs, &args.inputs)?;
+    let reply = request.execute(inputs).await?;
+    let ports = request.method().outputs.iter().cloned();
+    Ok(ports.zip(reply.outputs).collect())
+}
