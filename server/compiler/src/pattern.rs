@@ -1,5 +1,7 @@
 //! Questions that rules ask about a value. They see maps of one term, so they come before fusion.
 
+use std::slice;
+
 use pteron_graph::{BinaryOp, Dim, Graph, Op, Result, Term, UnaryOp, Value};
 
 use crate::rewrite::Rewriter;
@@ -130,7 +132,8 @@ impl Rewriter {
         if !leading.iter().all(Dim::is_one) {
             return Ok(None);
         }
-        let vector = self.reshaped(small, &[own.clone()])?;
-        self.broadcast_unchecked(vector, &[width.clone()]).map(Some)
+        let vector = self.reshaped(small, slice::from_ref(own))?;
+        self.broadcast_unchecked(vector, slice::from_ref(width))
+            .map(Some)
     }
 }

@@ -143,8 +143,8 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn copy_in(&self, _: &mut Stream, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        Ok(inputs)
+    fn copy_in(&self, _: &mut Stream, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(inputs.to_vec())
     }
 
     fn launch(

@@ -40,7 +40,7 @@ pub trait Backend: Send + Sync + 'static {
     /// Replaces the arena. The contents are not kept.
     fn resize_arena(&self, stream: &mut Self::Stream, size: usize) -> Result<()>;
 
-    fn copy_in(&self, stream: &mut Self::Stream, inputs: Vec<Tensor>) -> Result<Self::Inputs>;
+    fn copy_in(&self, stream: &mut Self::Stream, inputs: &[Tensor]) -> Result<Self::Inputs>;
 
     fn launch(
         &self,

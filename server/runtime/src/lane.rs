@@ -95,7 +95,7 @@ impl<B: Backend> Lane for BackendLane<B> {
         let (variant, meta) = (&job.variant, &job.metas[job.method]);
         let bound = variant.bind(&self.backend, job.symbols)?;
         let leases = self.make_room(bound.arena_size, &bound.binding.outputs)?;
-        let inputs = self.backend.copy_in(&mut self.stream, job.tensors)?;
+        let inputs = self.backend.copy_in(&mut self.stream, &job.tensors)?;
 
         for (position, launch) in &bound.launches {
             if cancelled() {
@@ -106,7 +106,7 @@ impl<B: Backend> Lane for BackendLane<B> {
             (self
                 .backend
                 .launch(&mut self.stream, &variant.kernels, launch, &inputs))
-            .map_err(|error| blame(meta, step, error))?;
+            .map_err(|error| blame(meta, &job.tensors, step, error))?;
 
             if let Some(started) = started {
                 let shape = Shape(&bound.binding.steps[*position].output.layout.shape);
@@ -127,15 +127,20 @@ impl<B: Backend> Lane for BackendLane<B> {
     }
 }
 
-/// Names the operator that failed and, if values were at fault, the inputs that they came from.
-fn blame(method: &MethodMeta, step: &Step, error: Error) -> Error {
+/// Names the operator that failed and, if the inputs were at fault, their values or their shapes.
+fn blame(method: &MethodMeta, tensors: &[Tensor], step: &Step, error: Error) -> Error {
     let error = error.at(&step.origin);
+    if error.kind() != ErrorKind::InvalidInput {
+        return error;
+    }
+
     let suspects: Vec<_> = (method.tensor_inputs().enumerate())
         .filter(|(input, _)| step.suspects.contains(input))
         .map(|(_, (position, _))| format!("input_{position}"))
         .collect();
-    if error.kind() != ErrorKind::InvalidInput || suspects.is_empty() {
-        return error;
+    if suspects.is_empty() {
+        let shapes: Vec<_> = tensors.iter().map(Tensor::shape).collect();
+        return signature::blame_shapes(method, &shapes, error);
     }
     error.at(format_args!("{} has a bad value", suspects.join(" or ")))
 }

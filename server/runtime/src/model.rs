@@ -19,6 +19,9 @@ const EXTRA_VARIANTS: usize = 8;
 /// A method whose smallest inputs take more bytes than this is not warmed up.
 const MAX_WARM_UP_SIZE: usize = 32 << 20;
 
+/// The values of a plan's symbols for a call, or why no plan can run it.
+type Decision = Result<Vec<i64>>;
+
 pub(crate) struct CompiledModel<B: Backend> {
     backend: Arc<B>,
     account: Account,
@@ -131,8 +134,8 @@ impl<B: Backend> Method<B> {
         })
     }
 
-    /// The variant that decides on these shapes, with the values of its symbols or its refusal.
-    fn find(&self, shapes: &[&[usize]]) -> Option<(Arc<Variant<B>>, Result<Vec<i64>>)> {
+    /// The variant that decides on these shapes.
+    fn find(&self, shapes: &[&[usize]]) -> Option<(Arc<Variant<B>>, Decision)> {
         let decide = |variant: &Variant<B>| match variant.plan.symbols().admit(shapes) {
             Admission::Admitted(symbols) => Some(Ok(symbols)),
             Admission::Refused(error) => Some(Err(error)),

@@ -73,6 +73,9 @@ pub(crate) fn blame_shapes(method: &MethodMeta, shapes: &[&[usize]], error: Erro
     let named: Vec<_> = dynamic
         .map(|((position, _), shape)| format!("input_{position} of shape {shape:?}"))
         .collect();
+    if named.is_empty() {
+        return error;
+    }
     error.at(format_args!("can't run with {}", named.join(" and ")))
 }
 

@@ -99,7 +99,15 @@ fn a_residual_block_is_two_convolutions_in_channels_last() {
         let y = g.permute(y, &[0, 3, 1, 2])?;
         g.mean(y, &[2, 3])
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[1, 6, 6, 4] = copy [~in0]
+    b1: float32[1, 6, 6, 4] = conv 3x3 pad=1x1 +scale +bias +clamp(0.0, 6.0) [b0, ~c0, c1, c2]
+    b2: float32[1, 6, 6, 4] = conv 3x3 pad=1x1 +scale +bias +residual +clamp(0.0, inf) [b1, ~c3, c1, c2, b1]
+    b3: float32[1, 5, 5, 4] = pool max 2x2 [b2]
+    b4: float32[1, 1, 1, 4] = sum axes=1..3 [b3]
+    b5: float32[1, 1, 1, 4] = map {div(x0, 25.0)} [b4]
+    return [b5]
+    ");
 }
 
 #[test]
@@ -110,7 +118,11 @@ fn a_product_that_is_read_twice_keeps_its_plain_result() {
         let gate = g.max(product, 0.0)?;
         g.mul(product, gate)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[2, 3] = matmul [in0, c0]
+    b1: float32[2, 3] = map {mul(x0, max(x0, 0.0))} [b0]
+    return [b1]
+    ");
 }
 
 #[test]
@@ -121,7 +133,11 @@ fn a_scale_after_an_activation_stays_after_it() {
         let active = g.max(product, 0.0)?;
         g.mul(active, scale)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[2, 3] = matmul +clamp(0.0, inf) [in0, c0]
+    b1: float32[2, 3] = map {mul(x0, x1)} [b0, ~c1]
+    return [b1]
+    ");
 }
 
 #[test]
@@ -143,7 +159,10 @@ fn activations_are_recognized_in_their_usual_spellings() {
         let gated = g.mul(x, gate)?;
         g.div(gated, 6.0)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[5] = map {hardswish(silu(gelutanh(x0)))} [in0]
+    return [b0]
+    ");
 }
 
 #[test]
@@ -154,7 +173,10 @@ fn a_near_miss_of_gelu_is_left_as_it_is() {
         let (half, gate) = (g.mul(x, 0.5)?, g.add(erf, 1.0)?);
         g.mul(half, gate)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[5] = map {mul(mul(x0, 0.5), add(erf(mul(x0, 0.7)), 1.0))} [in0]
+    return [b0]
+    ");
 }
 
 #[test]
@@ -168,7 +190,10 @@ fn an_rms_norm_takes_its_weight() {
         let weight = weights(g, &[6])?;
         g.mul(weight, normalized)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[2, 6] = rms_norm +weight [in0, c0]
+    return [b0]
+    ");
 }
 
 #[test]
@@ -177,7 +202,11 @@ fn what_repeats_along_an_axis_is_computed_once() {
         let wide = g.broadcast_to(x, &[100, 6].map(Dim::from))?;
         g.unary(UnaryOp::Exp, wide)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[1, 6] = map {exp(x0)} [in0]
+    b1: float32[100, 6] = copy [~b0]
+    return [b1]
+    ");
 }
 
 #[test]
@@ -186,7 +215,12 @@ fn a_half_precision_product_is_computed_in_f32() {
         let w = g.constant(wave(DType::F16, &[3, 4]))?;
         g.matmul(x, w)
     });
-    assert_snapshot!(plan, @"");
+    assert_snapshot!(plan, @"
+    b0: float32[2, 3] = map {float32(x0)} [in0]
+    b1: float32[2, 4] = matmul [b0, c0]
+    b2: float16[2, 4] = map {float16(x0)} [b1]
+    return [b2]
+    ");
 }
 
 #[test]

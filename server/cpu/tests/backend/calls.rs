@@ -86,7 +86,14 @@ fn wrong_inputs_are_told_what_to_fix() {
         loaded.call(&[good.clone(), good.clone()]).unwrap();
         error.to_string()
     });
-    insta::assert_snapshot!(messages.join("\n"), @"");
+    insta::assert_snapshot!(messages.join("\n"), @"
+    the method takes 2 inputs, but was given 1
+    input_1 is int64, but the method takes float32[<=8, 2]
+    input_1 has rank 1, but the method takes rank 2: float32[<=8, 2]
+    input_1 has shape [9, 2], but axis 0 was exported with a bound of 8
+    input_1 has shape [3, 3], but axis 1 was exported with a size of 2
+    can't run with input_0 of shape [3, 2] and input_1 of shape [2, 2]: shapes [3, 2] and [2, 2] do not broadcast
+    ");
 }
 
 #[test]

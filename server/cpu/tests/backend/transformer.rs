@@ -138,10 +138,40 @@ fn check(spelling: Spelling) -> String {
 
 #[test]
 fn decomposed_attention_is_fused_and_gives_zeros_for_masked_rows() {
-    insta::assert_snapshot!(check(Spelling::Decomposed), @"");
+    insta::assert_snapshot!(check(Spelling::Decomposed), @"
+    s0 = axis 0 of tensor input 0
+    s1 = axis 1 of tensor input 0
+    s2 = axis 0 of tensor input 1
+    s3 = axis 1 of tensor input 1
+    require s2*s3 == s0*s1
+    b0: float32[s0*s1, 8] = matmul +bias [in0, ~c0, c1]
+    b1: float32[s0*s1, 8] = matmul +bias [in0, ~c2, c3]
+    b2: float32[s0*s1, 8] = matmul +bias [in0, ~c4, c5]
+    b3: float32[s0, 1, 1, s1] = map {select(x0, 0.0, -inf)} [in1]
+    b4: float32[s0, s1, 2, 4] = attention scale=0.5000 zero_masked_rows [b0, b1, b2, ~b3]
+    b5: float32[s0*s1, 8] = matmul +bias +residual [b4, ~c6, c7, in0]
+    b6: float32[s0, s1, 8] = layer_norm +weight +bias [b5, c8, c9]
+    b7: float32[s0*s1, 8] = matmul +bias +gelu [b6, ~c10, c11]
+    return [b7]
+    ");
 }
 
 #[test]
 fn attention_that_is_written_by_hand_is_fused_too() {
-    insta::assert_snapshot!(check(Spelling::ByHand), @"");
+    insta::assert_snapshot!(check(Spelling::ByHand), @"
+    s0 = axis 0 of tensor input 0
+    s1 = axis 1 of tensor input 0
+    s2 = axis 0 of tensor input 1
+    s3 = axis 1 of tensor input 1
+    require s2*s3 == s0*s1
+    b0: float32[s0*s1, 8] = matmul +bias [in0, ~c0, c1]
+    b1: float32[s0*s1, 8] = matmul +bias [in0, ~c2, c3]
+    b2: float32[s0*s1, 8] = matmul +bias [in0, ~c4, c5]
+    b3: float32[s0, 1, 1, s1] = map {select(x0, 0.0, -inf)} [in1]
+    b4: float32[s0, s1, 2, 4] = attention scale=0.5000 [b0, b1, b2, ~b3]
+    b5: float32[s0*s1, 8] = matmul +bias +residual [b4, ~c6, c7, in0]
+    b6: float32[s0, s1, 8] = layer_norm +weight +bias [b5, c8, c9]
+    b7: float32[s0*s1, 8] = matmul +bias +gelu [b6, ~c10, c11]
+    return [b7]
+    ");
 }
