@@ -32,11 +32,22 @@ pub struct Builder {
     existing: HashMap<(Op, Vec<Value>, Type), Value>,
     origin: Origin,
     input_count: usize,
+    node_limit: Option<usize>,
+    /// The nodes asked for, whether or not they existed already.
+    requests: usize,
 }
 
 impl Builder {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Refuses to be asked for more than `limit` nodes, which bounds the work that a file can cause.
+    pub fn with_node_limit(limit: usize) -> Self {
+        Self {
+            node_limit: Some(limit),
+            ..Self::default()
+        }
     }
 
     /// An empty graph over the symbols and guards of another, for a pass to fill.
@@ -168,6 +179,11 @@ impl Builder {
 
     /// Adds a node as it is given, with no inference and no guard. For passes, which know that it fits.
     pub fn push(&mut self, op: Op, inputs: Vec<Value>, mut ty: Type) -> Result<Value> {
+        self.requests += 1;
+        if let Some(limit) = self.node_limit.filter(|&limit| self.requests > limit) {
+            let message = format!("the graph needs more than the limit of {limit} nodes");
+            return Err(Error::new(crate::ErrorKind::Exhausted, message));
+        }
         if ty.rank() > MAX_RANK {
             return Err(Error::unsupported(format!(
                 "a tensor has {} axes, and the limit is {MAX_RANK}",
