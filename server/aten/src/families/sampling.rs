@@ -69,7 +69,6 @@ fn grid_sample(
         "a point must have two coordinates",
     )?;
 
-    let grid = widen(g, grid)?;
     let mut taps = |coordinate: i64, size| {
         let points = select(g, grid, 3, coordinate.into())?;
         let ruler = Ruler {
@@ -103,6 +102,11 @@ fn grid_sample(
 
 impl Ruler {
     fn taps(&self, g: &mut Builder, points: Value, how: Interpolation) -> Result<Vec<Tap>> {
+        // Only the bilinear kernel of ExecuTorch finds its pixels and weights in more than half precision.
+        let points = match how {
+            Interpolation::Bilinear => widen(g, points)?,
+            _ => points,
+        };
         let mut position = self.in_pixels(g, points)?;
         if how != Interpolation::Bicubic {
             position = self.bring_inside(g, position)?;
@@ -112,6 +116,7 @@ impl Ruler {
             Interpolation::Bilinear => (UnaryOp::Floor, 0..2),
             Interpolation::Bicubic => (UnaryOp::Floor, -1..3),
         };
+        let position = widen(g, position)?;
         let base = g.unary(rounding, position)?;
 
         let tap = |offset: i64| {
@@ -119,11 +124,13 @@ impl Ruler {
             let distance = g.sub(position, pixel)?;
             let distance = g.unary(UnaryOp::Abs, distance)?;
             let weight = match how {
-                Interpolation::Nearest => g.scalar(g.dtype(points), 1.0)?,
+                Interpolation::Nearest => g.scalar(g.dtype(position), 1.0)?,
                 Interpolation::Bilinear => g.sub(1.0, distance)?,
                 Interpolation::Bicubic => {
                     pixel = self.bring_inside(g, pixel)?;
-                    cubic_weight(g, distance, -0.75)?
+                    let distance = g.cast(distance, g.dtype(points))?;
+                    let weight = cubic_weight(g, distance, -0.75)?;
+                    widen(g, weight)?
                 }
             };
 
