@@ -20,10 +20,15 @@ use crate::xnnpack;
 const AS_STRIDED: &str = "aten::as_strided_copy.out";
 
 /// The method's survey must have found nothing unsupported, and `examples` must fit its signature.
-pub(crate) fn import(method: &Method, meta: &MethodMeta, examples: &[Vec<usize>]) -> Result<Graph> {
+pub(crate) fn import(
+    method: &Method,
+    meta: &MethodMeta,
+    examples: &[Vec<usize>],
+    node_limit: usize,
+) -> Result<Graph> {
     let mut importer = Importer {
         method,
-        g: Builder::new(),
+        g: Builder::with_node_limit(node_limit),
         memory: Memory::new(),
         shapes: HashMap::new(),
         scalars: HashMap::new(),

@@ -24,6 +24,11 @@ const BASE_STRUCTURE: usize = 16 << 20;
 const STRUCTURE_PER_BYTE: usize = 16;
 const MAX_STRUCTURE: usize = 1 << 30;
 
+/// The graph nodes that importing one method may ask for. One instruction can take hundreds.
+pub(crate) fn node_limit(input_bytes: usize) -> usize {
+    (100_000 + input_bytes / 8).min(2_000_000)
+}
+
 /// Tables may refer to one another any number of times, so a small file can describe a huge
 /// program. Every visit is paid for here, which keeps time and memory in proportion to the input.
 pub(crate) struct Budget {

@@ -5,7 +5,7 @@ use pteron_graph::{Axis, Error, ErrorKind, Graph, MethodMeta, Result};
 
 use crate::format::pte::{Method, read_pte};
 use crate::import::import;
-use crate::limits::Budget;
+use crate::limits::{Budget, node_limit};
 use crate::survey::survey;
 
 /// A parsed .pte file, with its own copy of each constant.
@@ -13,6 +13,7 @@ pub struct Program {
     methods: Vec<Method>,
     metas: Vec<MethodMeta>,
     size_in_bytes: usize,
+    node_limit: usize,
 }
 
 impl Program {
@@ -20,7 +21,8 @@ impl Program {
     ///
     /// A sound program parses even if it can't run: see [`MethodMeta::unsupported`].
     pub fn parse(pte: Bytes, data: &[Bytes]) -> Result<Self> {
-        let budget = Budget::for_input(pte.len() + data.iter().map(Bytes::len).sum::<usize>());
+        let input_size = pte.len() + data.iter().map(Bytes::len).sum::<usize>();
+        let budget = Budget::for_input(input_size);
         let (methods, weights) = read_pte(&pte, data, &budget)?;
         let size_in_bytes = weights + budget.spent();
 
@@ -36,6 +38,7 @@ impl Program {
             metas: methods.iter().map(survey).collect::<Result<_>>()?,
             methods,
             size_in_bytes,
+            node_limit: node_limit(input_size),
         })
     }
 }
@@ -59,7 +62,7 @@ impl pteron_graph::Program for Program {
         // Where no shape can vary, shapes that don't fit together are the file's fault.
         let mut axes = meta.tensor_inputs().flat_map(|(_, input)| &input.axes);
         let is_static = axes.all(|axis| matches!(axis, Axis::Fixed(_)));
-        import(method, meta, examples).map_err(|error| match error.kind() {
+        import(method, meta, examples, self.node_limit).map_err(|error| match error.kind() {
             ErrorKind::InvalidInput if is_static => Error::malformed(error.to_string()),
             _ => error,
         })

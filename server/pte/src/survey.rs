@@ -30,7 +30,7 @@ const DATA_DEPENDENT_OPERATORS: [&str; 4] = [
 const OPERAND_COST: usize = 16;
 const NODE_COST: usize = 128;
 
-/// Also pays for the work of importing the method, so that `import` needs no budget.
+/// Also pays for the operands that importing the method will read.
 pub(crate) fn survey(method: &Method, budget: &Budget) -> Result<MethodMeta> {
     let mut survey = Survey {
         method,
@@ -127,10 +127,6 @@ impl<'a> Survey<'a> {
 
     fn kernel(&mut self, operator: &'a str, args: &[SlotId]) -> Result<()> {
         self.uses(operator, pteron_aten::find(operator).is_some());
-        if DATA_DEPENDENT_OPERATORS.contains(&operator) {
-            self.lacks(DATA_DEPENDENT);
-        }
-
         let call = KernelCall::new(self.method, operator, args)?;
         self.budget.spend(call.results.len(), OPERAND_COST)?;
 
@@ -144,6 +140,9 @@ impl<'a> Survey<'a> {
         }
         for &slot in call.inputs {
             self.read(slot)?;
+        }
+        if DATA_DEPENDENT_OPERATORS.contains(&operator) || self.selects_by_mask(operator, &call) {
+            self.lacks(DATA_DEPENDENT);
         }
 
         if let (VIEW, &[base, ..], &[view]) = (operator, call.inputs, &call.results[..])
@@ -161,6 +160,15 @@ impl<'a> Survey<'a> {
             }
         }
         Ok(())
+    }
+
+    fn selects_by_mask(&self, operator: &str, call: &KernelCall<'_>) -> bool {
+        let indices = call.inputs.get(1).map(|&slot| &self.method.slots[slot]);
+        let ("aten::index.Tensor_out", Some(Slot::List(indices))) = (operator, indices) else {
+            return false;
+        };
+        let mut dtypes = indices.iter().flatten().filter_map(|&x| self.dtype(x));
+        dtypes.any(|dtype| matches!(dtype, DType::Bool | DType::U8))
     }
 
     fn xnnpack(&mut self, blob: &'a Blob, args: &[SlotId]) -> Result<()> {
@@ -311,5 +319,70 @@ fn tensor_meta(spec: &TensorSpec) -> TensorMeta {
         dtype: spec.dtype,
         axes: spec.sizes.iter().map(axis).collect(),
         dim_order: spec.dim_order.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pteron_graph::ErrorKind;
+
+    use super::*;
+    use crate::format::pte::Address;
+
+    /// Negates `from` into `to` for each step. Slot `i` is a tensor at `offsets[i]`, and 0 is the input.
+    fn negations(offsets: &[u64], steps: &[(SlotId, SlotId)]) -> Method {
+        let tensor = |&offset| {
+            Slot::Tensor(Box::new(TensorSpec {
+                dtype: DType::F32,
+                sizes: vec![4],
+                dim_order: vec![0],
+                dynamic: false,
+                storage: Storage::Planned(Address { arena: 1, offset }),
+            }))
+        };
+        let call = |&(from, to)| Instruction::Kernel {
+            operator: 0,
+            args: vec![from, to, to],
+        };
+        Method {
+            name: "forward".into(),
+            slots: offsets.iter().map(tensor).collect(),
+            inputs: vec![0],
+            outputs: Vec::new(),
+            instructions: steps.iter().map(call).collect(),
+            operators: vec!["aten::neg.out".into()],
+            delegates: Vec::new(),
+        }
+    }
+
+    fn unsupported(method: &Method) -> Result<Vec<String>> {
+        survey(method, &Budget::for_input(0)).map(|meta| meta.unsupported)
+    }
+
+    #[test]
+    fn a_tensor_that_is_read_before_it_is_written_is_state() {
+        let method = negations(&[0, 16, 32], &[(1, 2), (0, 1)]);
+        assert_eq!(unsupported(&method).unwrap(), [STATE]);
+    }
+
+    #[test]
+    fn a_view_of_a_written_tensor_is_not_state() {
+        let method = negations(&[0, 16, 16], &[(0, 1), (2, 0)]);
+        assert_eq!(unsupported(&method), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_jump_is_control_flow() {
+        let mut method = negations(&[0, 16], &[(0, 1)]);
+        method.instructions.push(Instruction::Jump);
+        assert_eq!(unsupported(&method).unwrap(), [CONTROL_FLOW]);
+    }
+
+    #[test]
+    fn too_many_instructions_are_refused() {
+        let method = negations(&[0], &vec![(0, 0); MAX_INSTRUCTIONS + 1]);
+        let error = unsupported(&method).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Exhausted);
+        assert!(error.to_string().contains("limit of 250000"));
     }
 }

@@ -17,15 +17,18 @@ pub(crate) enum Lowering {
     Binary(BinaryOp),
     /// A function of the node and its inputs, and the flags that the function knows.
     With(fn(&mut Builder, &Node, &[Value]) -> Result<Value>, u32),
+    /// A function whose second result is a tensor of indices.
+    WithIndices(fn(&mut Builder, &Node, &[Value]) -> Result<[Value; 2]>),
 }
 
-use Lowering::{Binary, Unary, With};
+use Lowering::{Binary, Unary, With, WithIndices};
 
 #[rustfmt::skip]
 const NODES: &[(&str, Lowering)] = &[
     ("xnn::XNNAbs", Unary(UnaryOp::Abs)),
     ("xnn::XNNAdd", Binary(BinaryOp::Add)),
     ("xnn::XNNApproxGelu", Unary(UnaryOp::GeluTanh)),
+    ("xnn::XNNArgMaxPooling2d", WithIndices(arg_max_pool)),
     ("xnn::XNNAvgPooling2d", With(average_pool, KEEP_DIMS)),
     ("xnn::XNNBatchMatrixMultiply", With(batch_matmul, TRANSPOSE_WEIGHTS)),
     ("xnn::XNNCeiling", Unary(UnaryOp::Ceil)),
@@ -57,6 +60,7 @@ const NODES: &[(&str, Lowering)] = &[
     ("xnn::XNNNegate", Unary(UnaryOp::Neg)),
     ("xnn::XNNPReLU", With(prelu, 0)),
     ("xnn::XNNReciprocalSquareRoot", With(rsqrt, 0)),
+    ("xnn::XNNScaledDotProductAttention", With(attention, 0)),
     ("xnn::XNNSigmoid", Unary(UnaryOp::Sigmoid)),
     ("xnn::XNNSin", Unary(UnaryOp::Sin)),
     ("xnn::XNNSoftmax", With(softmax, 0)),
@@ -131,7 +135,7 @@ impl Values<'_> {
         let lowering = find(node.name).ok_or_else(|| Error::unsupported("not supported"))?;
         let known_flags = match lowering {
             With(_, flags) => flags,
-            Unary(_) | Binary(_) => 0,
+            Unary(_) | Binary(_) | WithIndices(_) => 0,
         };
         if node.flags & !known_flags != 0 {
             let flags = node.flags & !known_flags;
@@ -149,6 +153,12 @@ impl Values<'_> {
             Unary(op) => g.unary(op, inputs[0])?,
             Binary(op) => g.binary(op, inputs[0], inputs[1])?,
             With(function, _) => function(g, node, &inputs)?,
+            WithIndices(function) => {
+                // The file gives indices a floating-point type, which they don't have.
+                let [y, indices] = function(g, node, &inputs)?;
+                self.known[node.outputs[1]] = Some(indices);
+                y
+            }
         };
 
         if let Some((least, greatest)) = node.range {
@@ -225,6 +235,22 @@ fn batch_matmul(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
     g.matmul(x[0], right)
 }
 
+/// `softmax((q * scale) @ kᵀ + mask) @ v`, with a scale for each channel
+fn attention(g: &mut Builder, _: &Node, x: &[Value]) -> Result<Value> {
+    let [q, k, v, scale, mask] = [x[0], x[1], x[2], x[3], x[4]];
+    let last = g.rank(q).max(2) - 1;
+    for x in [k, v] {
+        let need = "the keys and values must have the rank of the queries";
+        g.require(Condition::eq(g.rank(x), last + 1), need)?;
+    }
+
+    let (q, k) = (g.mul(q, scale)?, g.transpose(k, last - 1, last)?);
+    let scores = g.matmul(q, k)?;
+    let scores = g.add(scores, mask)?;
+    let weights = g.softmax(scores, last)?;
+    g.matmul(weights, v)
+}
+
 fn window(node: &Node) -> Result<Window> {
     attributes!(node, Attributes::Window(window));
     Ok(Window {
@@ -266,6 +292,38 @@ fn transposed_conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
 
 fn max_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
     g.pool(PoolKind::Max, x[0], window(node)?)
+}
+
+/// The maximum of each tile, and its position in the tile. Exporters use one column or one row.
+fn arg_max_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<[Value; 2]> {
+    let Window {
+        kernel,
+        pad_before,
+        pad_after,
+        ..
+    } = window(node)?;
+    if !kernel.contains(&1) || [pad_before, pad_after] != [[0; 2]; 2] {
+        return Err(Error::unsupported(
+            "only a row or a column without padding is supported",
+        ));
+    }
+    let window = Window {
+        stride: kernel,
+        ..Window::new(kernel)
+    };
+    let (y, places) = (
+        g.pool(PoolKind::Max, x[0], window)?,
+        g.pool(PoolKind::ArgMax, x[0], window)?,
+    );
+
+    let row_or_column = if kernel[1] == 1 {
+        BinaryOp::Div
+    } else {
+        BinaryOp::Mod
+    };
+    let positions = g.binary(row_or_column, places, g.dim(x[0], 2)?)?;
+    let length = Dim::from(kernel[0].max(kernel[1]));
+    Ok([y, g.binary(BinaryOp::Mod, positions, length)?])
 }
 
 /// It has no dilation, and the file says 0.
