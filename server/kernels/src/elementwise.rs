@@ -1,7 +1,7 @@
 //! Single-threaded arithmetic on slices of equal length. Every function propagates NaN.
 
 use crate::epilogue::Activation;
-use crate::simd::{Isa, Vector, dispatch};
+use crate::simd::{CHAINS, Isa, Vector, dispatch};
 
 /// A source and a destination, which are either disjoint or the same.
 #[derive(Clone, Copy)]
@@ -32,24 +32,26 @@ impl<'a> Operands<'a> {
         }
     }
 
+    /// `wide` and `narrow` are the same function.
     #[inline(always)]
-    fn map<S: Isa>(self, isa: S, function: impl Fn(Vector<S>) -> Vector<S>) {
+    fn map<S: Isa>(
+        self,
+        isa: S,
+        wide: impl Fn(Vector<S, CHAINS>) -> Vector<S, CHAINS>,
+        narrow: impl Fn(Vector<S>) -> Vector<S>,
+    ) {
         let Self { from, to, len, .. } = self;
         let mut at = 0;
         // SAFETY: both pointers come from slices of `len` elements that are borrowed for `'a`, and
         // no reference to the source is alive when the destination is written.
         unsafe {
-            // Two independent chains hide the latency of long polynomials.
-            while at + 2 * S::LANES <= len {
-                let (x, y) = (isa.load(from.add(at)), isa.load(from.add(at + S::LANES)));
-                let (x, y) = (function(x), function(y));
-                x.store(to.add(at));
-                y.store(to.add(at + S::LANES));
-                at += 2 * S::LANES;
+            while at + CHAINS * S::LANES <= len {
+                wide(Vector::load(isa, from.add(at))).store(to.add(at));
+                at += CHAINS * S::LANES;
             }
             while at < len {
                 let x = isa.read(std::slice::from_raw_parts(from.add(at), len - at));
-                function(x).write(std::slice::from_raw_parts_mut(to.add(at), len - at));
+                narrow(x).write(std::slice::from_raw_parts_mut(to.add(at), len - at));
                 at += S::LANES;
             }
         }
@@ -60,6 +62,8 @@ macro_rules! map {
     ($operands:expr, |$x:ident| $value:expr) => {
         dispatch!(|isa| $operands.map(
             isa,
+            #[inline(always)]
+            |$x| $value,
             #[inline(always)]
             |$x| $value
         ))

@@ -19,11 +19,11 @@ const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 /// Past this many deviations, the normal distribution's tail vanishes beside 1.
 const TAIL_END: f32 = 5.7;
 
-impl<S: Isa> Vector<S> {
+impl<S: Isa, const N: usize> Vector<S, N> {
     #[inline(always)]
-    fn polynomial<const N: usize>(self, coefficients: [f32; N]) -> Self {
-        let mut value = self.splat(coefficients[N - 1]);
-        for index in (0..N - 1).rev() {
+    fn polynomial<const TERMS: usize>(self, coefficients: [f32; TERMS]) -> Self {
+        let mut value = self.splat(coefficients[TERMS - 1]);
+        for index in (0..TERMS - 1).rev() {
             value = value.mul_add(self, self.splat(coefficients[index]));
         }
         value

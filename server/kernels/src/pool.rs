@@ -1,7 +1,7 @@
 //! Pooling of NHWC images.
 
-use crate::reduce::{CHAINS, Reduction};
-use crate::simd::{Isa, dispatch};
+use crate::reduce::Reduction;
+use crate::simd::{CHAINS, Isa, dispatch};
 use crate::threads::ThreadGroup;
 use crate::window::{Images, Window};
 

@@ -1,11 +1,8 @@
 //! Reductions over one axis. Long sums are added pairwise, so their error grows only slowly.
 
 use crate::memory::{SharedMut, assert_dense};
-use crate::simd::{Isa, Vector, dispatch};
+use crate::simd::{CHAINS, Isa, Vector, dispatch};
 use crate::threads::ThreadGroup;
-
-/// Independent accumulators, to hide the latency of an addition.
-pub(crate) const CHAINS: usize = 4;
 
 /// The longest run of a dense row that is added in sequence.
 const ROW_RUN: usize = 1024;

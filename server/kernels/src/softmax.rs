@@ -1,7 +1,7 @@
 //! Softmax over dense rows. As in PyTorch, a row with NaN or infinity, or with nothing but minus
 //! infinity, gives NaN throughout.
 
-use crate::simd::{Isa, Vector, dispatch};
+use crate::simd::{CHAINS, Isa, Vector, dispatch};
 use crate::threads::ThreadGroup;
 
 /// Elements whose exponentials are added in `f32` before they join the total.
@@ -69,7 +69,7 @@ pub(crate) fn for_each_row(
 
 /// The largest element that is not NaN.
 #[inline(always)]
-pub(crate) fn largest<S: Isa>(isa: S, row: &[f32]) -> f32 {
+fn largest<S: Isa>(isa: S, row: &[f32]) -> f32 {
     let [mut even, mut odd] = [isa.splat(f32::NEG_INFINITY); 2];
     let mut pairs = row.chunks_exact(2 * S::LANES);
     for pair in &mut pairs {
@@ -88,15 +88,16 @@ pub(crate) fn exponentiate<S: Isa>(isa: S, row: &mut [f32], max: f32) -> f32 {
     let mut total = 0.0;
     for run in row.chunks_mut(RUN) {
         let mut sum = isa.splat(0.0);
-        let mut pairs = run.chunks_exact_mut(2 * S::LANES);
-        for pair in &mut pairs {
-            let even = (isa.read(pair) - max).exp_of_nonpositive();
-            let odd = (isa.read(&pair[S::LANES..]) - max).exp_of_nonpositive();
-            even.write(pair);
-            odd.write(&mut pair[S::LANES..]);
-            sum = sum + (even + odd);
+        let mut chunks = run.chunks_exact_mut(CHAINS * S::LANES);
+        for chunk in &mut chunks {
+            // SAFETY: the chunk holds this many registers.
+            let values = unsafe { Vector::<S, CHAINS>::load(isa, chunk.as_ptr()) };
+            let values = (values - max).exp_of_nonpositive();
+            // SAFETY: as above.
+            unsafe { values.store(chunk.as_mut_ptr()) };
+            sum = sum + values.add_registers();
         }
-        for rest in pairs.into_remainder().chunks_mut(S::LANES) {
+        for rest in chunks.into_remainder().chunks_mut(S::LANES) {
             let value = (isa.read_or(rest, max) - max).exp_of_nonpositive();
             value.write(rest);
             sum = sum + value.first_lanes(rest.len(), 0.0);

@@ -14,6 +14,9 @@ use crate::memory::{LINE, SharedMut, volume};
 /// How long a thread polls before it parks: longer than the gap between two operators.
 const PATIENCE: Duration = Duration::from_micros(100);
 
+/// How long a worker polls before it offers its core to other threads.
+const SPIN: Duration = Duration::from_micros(20);
+
 /// Elements that a memory-bound task should touch, to be worth handing to another thread.
 const GRAIN: usize = 8192;
 
@@ -215,7 +218,13 @@ impl Shared {
     fn serve(&self, worker: usize) {
         let mut seen = 0;
         loop {
-            wait_until(|| self.state.load(Relaxed) / SERIAL != seen || self.stop.load(Acquire));
+            // A job never waits for a worker that has not entered it, so yielding costs it nothing.
+            let called = || self.state.load(Relaxed) / SERIAL != seen || self.stop.load(Acquire);
+            if !poll(called, thread::yield_now) {
+                while !called() {
+                    thread::park();
+                }
+            }
             if self.stop.load(Acquire) {
                 return;
             }
@@ -266,7 +275,7 @@ impl Shared {
     fn close(&self) {
         let empty = || self.state.load(Acquire) & INSIDE == 0;
         self.state.fetch_and(!OPEN, AcqRel);
-        if poll(empty) {
+        if poll(empty, std::hint::spin_loop) {
             return;
         }
 
@@ -279,16 +288,8 @@ impl Shared {
     }
 }
 
-fn wait_until(ready: impl Fn() -> bool) {
-    if !poll(&ready) {
-        while !ready() {
-            thread::park();
-        }
-    }
-}
-
-/// Whether `ready` came true within [`PATIENCE`].
-fn poll(ready: impl Fn() -> bool) -> bool {
+/// Whether `ready` came true within [`PATIENCE`]. After [`SPIN`], `pause` runs between polls.
+fn poll(ready: impl Fn() -> bool, pause: fn()) -> bool {
     let mut since = None;
     loop {
         for _ in 0..64 {
@@ -297,8 +298,10 @@ fn poll(ready: impl Fn() -> bool) -> bool {
             }
             std::hint::spin_loop();
         }
-        if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-            return false;
+        match since.get_or_insert_with(Instant::now).elapsed() {
+            waited if waited > PATIENCE => return false,
+            waited if waited > SPIN => pause(),
+            _ => {}
         }
     }
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use crate::gemm::pack::{pack, packed_len, padded_columns};
 use crate::gemm::tile::{Product, tile_shape};
 use crate::memory::{LINE, SharedMut, Strided, assert_dense, volume};
-use crate::reduce::{CHAINS, dot};
-use crate::simd::{Isa, dispatch, for_each_vector};
-use crate::softmax::{exponentiate, largest, update};
+use crate::reduce::dot;
+use crate::simd::{CHAINS, Isa, dispatch, prefetch};
+use crate::softmax::{exponentiate, update};
 use crate::threads::{ThreadGroup, scratch_for, share};
 
 /// With no more queries than this for a head of keys, packing costs more than it saves.
@@ -48,6 +48,24 @@ struct Head<'a> {
     mask: Option<Strided<'a, 2>>,
     out: &'a SharedMut<f32>,
     out_start: usize,
+}
+
+impl Head<'_> {
+    /// Fetches one row of the next head's operands, if heads are adjacent in memory. The processor
+    /// does not foresee such short runs so far apart.
+    #[inline(always)]
+    fn prefetch_next(&self, op: &Attention, row: usize) {
+        for (matrix, depth) in [
+            (self.q, op.depth),
+            (self.k, op.depth),
+            (self.v, op.value_depth),
+        ] {
+            let start = row.wrapping_mul(matrix.strides[0]).wrapping_add(depth);
+            for at in (0..depth).step_by(LINE) {
+                prefetch(matrix.data.as_ptr().wrapping_add(start).wrapping_add(at));
+            }
+        }
+    }
 }
 
 impl Attention {
@@ -223,8 +241,17 @@ impl Attention {
         unsafe { product.sweep_dense(q, head.q.strides[0], 0..rows.len()) };
 
         let mut factors = [0.0; BLOCK_TILES * crate::gemm::tile::MAX_ROWS];
-        dispatch!(|isa| for (index, row) in rows.clone().enumerate() {
-            factors[index] = self.weigh(isa, head, row, &mut scores[index * stride..][..stride]);
+        // A pass at a time over the whole block, so that no row waits for its own maximum.
+        dispatch!(|isa| {
+            for (index, row) in rows.clone().enumerate() {
+                factors[index] =
+                    self.adjust(isa, head, row, &mut scores[index * stride..][..stride]);
+            }
+            for (index, row) in rows.clone().enumerate() {
+                head.prefetch_next(self, row);
+                factors[index] =
+                    self.weigh(isa, &mut scores[index * stride..][..stride], factors[index]);
+            }
         });
 
         let out_stride = self.heads * self.value_depth;
@@ -265,7 +292,8 @@ impl Attention {
                     &head.k.data[key * head.k.strides[0]..][..self.depth],
                 );
             }
-            let factor = self.weigh(isa, head, row, scores);
+            let max = self.adjust(isa, head, row, scores);
+            let factor = self.weigh(isa, scores, max);
 
             // SAFETY: the caller's contract.
             let out = unsafe { self.out_row(head, row) };
@@ -293,43 +321,52 @@ impl Attention {
         unsafe { head.out.slice(start, self.value_depth) }
     }
 
-    /// Turns a row of dot products into weights, zero past the keys that it sees. Returns the factor
-    /// that normalizes them, which is zero only for a masked row.
+    /// Scales and masks a row of dot products. Returns the largest score that is not NaN.
     #[inline(always)]
-    fn weigh<S: Isa>(&self, isa: S, head: &Head, row: usize, scores: &mut [f32]) -> f32 {
-        let (visible, scale) = (self.visible_keys(row + 1), self.scale);
-        let mask = head.mask.map(|mask| mask.skip(row * mask.strides[0]));
-        match mask {
-            None => update(
-                isa,
-                scores,
-                #[inline(always)]
-                |x| x * scale,
-            ),
+    fn adjust<S: Isa>(&self, isa: S, head: &Head, row: usize, scores: &mut [f32]) -> f32 {
+        let (visible, scale) = (self.visible_keys(row + 1), isa.splat(self.scale));
+        let (whole, edge) = scores.split_at_mut(visible - visible % S::LANES);
+        let (terms, constant) = match head.mask.map(|mask| mask.skip(row * mask.strides[0])) {
+            None => (None, isa.splat(0.0)),
             Some(Strided {
                 data,
                 strides: [_, 0],
-            }) => {
-                update(
-                    isa,
-                    scores,
-                    #[inline(always)]
-                    |x| x * scale + data[0],
-                );
-            }
-            Some(Strided { data, .. }) => for_each_vector(
-                isa,
-                visible,
-                #[inline(always)]
-                |at| {
-                    let sum = isa.read(&scores[at.clone()]) * scale + isa.read(&data[at.clone()]);
-                    sum.write(&mut scores[at]);
-                },
-            ),
-        }
-        scores[visible..].fill(f32::NEG_INFINITY);
+            }) => (None, isa.splat(data[0])),
+            Some(Strided { data, .. }) => (Some(data), isa.splat(0.0)),
+        };
 
-        let max = largest(isa, scores);
+        let mut max = isa.splat(f32::NEG_INFINITY);
+        for (index, vector) in whole.chunks_exact_mut(S::LANES).enumerate() {
+            let term = match terms {
+                Some(terms) => isa.read(&terms[index * S::LANES..][..S::LANES]),
+                None => constant,
+            };
+            let score = isa.read(vector).mul_add(scale, term);
+            score.write(vector);
+            max = max.at_least(score);
+        }
+        for (index, vector) in edge.chunks_mut(S::LANES).enumerate() {
+            let mut score = isa.splat(f32::NEG_INFINITY);
+            if index == 0 {
+                let term = match terms {
+                    Some(terms) => isa.read(&terms[whole.len()..]),
+                    None => constant,
+                };
+                score = isa
+                    .read(vector)
+                    .mul_add(scale, term)
+                    .first_lanes(visible % S::LANES, f32::NEG_INFINITY);
+                max = max.at_least(score);
+            }
+            score.write(vector);
+        }
+        max.largest()
+    }
+
+    /// Turns a row of scores into weights. Returns the factor that normalizes them, which is zero
+    /// only for a masked row.
+    #[inline(always)]
+    fn weigh<S: Isa>(&self, isa: S, scores: &mut [f32], max: f32) -> f32 {
         if self.zero_masked_rows && max == f32::NEG_INFINITY && scores.iter().all(|&x| x == max) {
             scores.fill(0.0);
             return 0.0;

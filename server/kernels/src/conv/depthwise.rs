@@ -5,7 +5,8 @@
 
 use super::{Call, ConvSpec, Filter};
 use crate::elementwise::apply_in_place;
-use crate::simd::{Isa, Vector, dispatch, lanes};
+use crate::memory::LINE;
+use crate::simd::{Isa, Vector, dispatch, lanes, prefetch, prefetch_to_write};
 use crate::threads::ThreadGroup;
 
 /// Pixels in a block. With five weights and an input, their sums fit in 16 registers.
@@ -36,6 +37,7 @@ pub(super) fn run(call: &Call, threads: &ThreadGroup) {
         (3, 1, 1) if width >= BLOCK => row::<BLOCK, 3, 1>,
         (3, 2, 1) if width >= BLOCK => row::<BLOCK, 3, 2>,
         (5, 1, 1) if width >= BLOCK => row::<BLOCK, 5, 1>,
+        (5, 2, 1) if width >= BLOCK => row::<BLOCK, 5, 2>,
         _ if width >= BLOCK => row::<BLOCK, ANY, ANY>,
         _ => row::<4, ANY, ANY>,
     };
@@ -101,11 +103,28 @@ fn block<S: Isa, const PIXELS: usize, const TAPS: usize, const STRIDE: usize, co
     let filter_row = window.kernel[1] * channels;
     let filter = call.weights[rows.start * filter_row..].as_ptr();
 
+    // The next block's output, and the input that only it will have read, are fetched meanwhile.
+    let step = PIXELS * channels;
+    let mut later_out = out.as_ptr().wrapping_add(step);
+    let last_row = corner.wrapping_add(rows.len().saturating_sub(1).wrapping_mul(row_step));
+    let mut later_input = last_row.wrapping_add((PIXELS * STRIDE + 2) * channels);
+
     let mut next = 0;
     while next < channels {
         // The last vector steps back to stay whole; `suits` ensures that there is room.
         let channel = next.min(channels - S::LANES);
         next += S::LANES;
+        for line in 0..(PIXELS * S::LANES).div_ceil(LINE) {
+            prefetch_to_write(later_out.wrapping_add(line * LINE));
+        }
+        for line in 0..(PIXELS * STRIDE * S::LANES).div_ceil(LINE) {
+            prefetch(later_input.wrapping_add(line * LINE));
+            if STRIDE == 2 {
+                prefetch(later_input.wrapping_sub(row_step).wrapping_add(line * LINE));
+            }
+        }
+        later_out = later_out.wrapping_add(PIXELS * S::LANES);
+        later_input = later_input.wrapping_add(PIXELS * STRIDE * S::LANES);
 
         // SAFETY: `channel` starts a whole vector of a pixel, `rows` are inside the image, each
         // column is tested or known to be inside, and the call's sizes were checked.

@@ -140,6 +140,7 @@ fn depthwise_convolutions_match_the_definition() {
                 square(3, 1, padding),
                 square(3, 2, padding),
                 square(5, 1, padding),
+                square(5, 2, padding),
             ]);
             let (multiplier, groups) = (random.pick(&[1, 1, 1, 3]), random.pick(&[16, 19, 72]));
             let spec = spec([1, multiplier, groups], window, 0);

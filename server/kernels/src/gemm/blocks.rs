@@ -43,11 +43,17 @@ impl Blocks {
             let wanted = (threads * TASKS_PER_THREAD).div_ceil(copies);
             let wanted = wanted.min(work / WORK).max(1);
 
-            // Threads share the smaller operand, and divide the larger.
-            if rows < columns {
+            // Dividing the rows makes every thread read all the weights. Dividing the columns makes
+            // each read all the input, and moves activations between cores, which costs more.
+            if depth * columns > 2 * rows * (depth + columns) || tiles < 2 * threads {
                 column_blocks = column_blocks.max(wanted.div_ceil(row_blocks)).min(panels);
+                row_blocks = row_blocks.max(wanted.div_ceil(column_blocks)).min(tiles);
+            } else if wanted > 1 {
+                row_blocks = row_blocks
+                    .max(wanted.div_ceil(column_blocks))
+                    .next_multiple_of(threads)
+                    .min(tiles);
             }
-            row_blocks = row_blocks.max(wanted.div_ceil(column_blocks)).min(tiles);
         }
 
         Self {

@@ -9,7 +9,7 @@ use std::ptr::null;
 use crate::elementwise::apply_in_place;
 use crate::epilogue::{Activation, Epilogue};
 use crate::memory::LINE;
-use crate::simd::{Isa, MAX_LANES, Vector, prefetch, with_isa};
+use crate::simd::{Isa, MAX_LANES, Vector, prefetch, prefetch_to_write, with_isa};
 
 /// The most rows that a tile has on any instruction set.
 pub(crate) const MAX_ROWS: usize = 8;
@@ -45,6 +45,8 @@ pub(crate) struct Product {
     pub activation: Activation,
     /// Weights that will be needed next, to fetch from memory in the shadow of this product.
     pub upcoming: (*const f32, usize),
+    /// The start and the stride of the left operand, if its rows are adjacent and so can be prefetched.
+    pub row_source: (*const f32, usize),
 }
 
 // SAFETY: this only carries addresses; the functions that follow them are unsafe.
@@ -65,6 +67,7 @@ impl Product {
             residual: null(),
             activation: Activation::None,
             upcoming: (panels.as_ptr(), 0),
+            row_source: (panels.as_ptr(), 0),
         }
     }
 
@@ -121,8 +124,15 @@ impl Product {
             unsafe { table.write(RowStarts(std::array::from_fn(start))) };
             table.cast_const()
         };
+        let row_source = (a, if a_stride == self.depth { a_stride } else { 0 });
         // SAFETY: the caller's contract.
-        unsafe { self.sweep(rows, locate) }
+        unsafe {
+            Self {
+                row_source,
+                ..*self
+            }
+            .sweep(rows, locate)
+        }
     }
 
     /// Computes `rows` of the output, a tile at a time. `locate` gives the table of a tile's rows.
@@ -147,17 +157,35 @@ impl Product {
         let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
 
         let steps = self.columns.div_ceil(width) * self.taps * (self.depth / UNROLL);
-        let pace = self.upcoming.1.div_ceil((steps * tiles).max(1)).min(LINE);
+        // A lone tile is already waiting on memory, and more requests would only delay its own.
+        let fastest = if tiles == 1 { LINE } else { UNROLL * LINE };
+        let pace = self
+            .upcoming
+            .1
+            .div_ceil((steps * tiles).max(1))
+            .min(fastest);
+        let row_pace = (tile_rows * self.row_source.1)
+            .div_ceil(steps.max(1))
+            .min(LINE);
 
         let mut row = rows.start;
         for index in 0..tiles {
             let height = height + usize::from(index < taller);
+            let table = locate(row..row + height);
+            let next_rows = self
+                .row_source
+                .0
+                .wrapping_add((row + height).wrapping_mul(self.row_source.1));
             let tile = Tile {
                 product: self,
-                table: locate(row..row + height),
+                table,
                 offset: row * self.stride,
-                ahead: self.upcoming.0.wrapping_add(index * steps * pace),
-                pace,
+                ahead: [
+                    self.upcoming.0.wrapping_add(index * steps * pace),
+                    next_rows,
+                ],
+                pace: [pace, row_pace],
+                next_offset: if index + 1 < tiles { row + height } else { row } * self.stride,
             };
             // SAFETY: the caller's contract, for these rows.
             unsafe { with_isa!(|isa| tile.run(isa, height)) };
@@ -185,9 +213,12 @@ struct Tile<'a> {
     table: *const RowStarts,
     /// Of the first row, in the output and the residual.
     offset: usize,
-    ahead: *const f32,
-    /// How far `ahead` moves in each unrolled step.
-    pace: usize,
+    /// The same for the next tile, or for this one if it is the last.
+    next_offset: usize,
+    /// What to prefetch: upcoming weights, and the next tile's rows.
+    ahead: [*const f32; 2],
+    /// How far each moves in an unrolled step.
+    pace: [usize; 2],
 }
 
 impl Tile<'_> {
@@ -249,11 +280,12 @@ impl Tile<'_> {
         &self,
         isa: S,
         column: usize,
-        ahead: &mut *const f32,
+        ahead: &mut [*const f32; 2],
     ) -> [[Vector<S>; VECTORS]; ROWS] {
         let Product { taps, depth, .. } = *self.product;
-        let width = VECTORS * S::LANES;
+        let (width, [pace, row_pace]) = (VECTORS * S::LANES, self.pace);
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
+        self.prefetch_epilogue::<ROWS>(column, width);
 
         // SAFETY: the caller's contract: `k` stays below `depth`, and `b` moves one packed row for
         // each of the `taps * depth` steps.
@@ -263,8 +295,14 @@ impl Tile<'_> {
                 let a = (*self.table.add(tap)).0;
                 let mut k = 0;
                 while k + UNROLL <= depth {
-                    prefetch(*ahead);
-                    *ahead = ahead.wrapping_add(self.pace);
+                    prefetch(ahead[0]);
+                    if pace > LINE {
+                        for line in 1..UNROLL {
+                            prefetch(ahead[0].wrapping_add(line * LINE));
+                        }
+                    }
+                    prefetch(ahead[1]);
+                    *ahead = [ahead[0].wrapping_add(pace), ahead[1].wrapping_add(row_pace)];
                     for step in 0..UNROLL {
                         rank_one(isa, &mut sums, &a, k + step, b.add(step * width));
                     }
@@ -279,6 +317,28 @@ impl Tile<'_> {
             }
         }
         sums
+    }
+
+    /// Fetches this tile's residual and the next tile's output, while the sums are computed.
+    #[inline(always)]
+    fn prefetch_epilogue<const ROWS: usize>(&self, column: usize, width: usize) {
+        let Product {
+            out,
+            residual,
+            stride,
+            ..
+        } = *self.product;
+        for line in 0..width.div_ceil(LINE) {
+            let column = column + line * LINE;
+            for r in 0..ROWS {
+                prefetch_to_write(out.wrapping_add(self.next_offset + r * stride + column));
+            }
+            if !residual.is_null() {
+                for r in 0..ROWS {
+                    prefetch(residual.wrapping_add(self.offset + r * stride + column));
+                }
+            }
+        }
     }
 
     #[inline(always)]
