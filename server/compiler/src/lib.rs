@@ -16,7 +16,7 @@ use pteron_tensor::Tensor;
 
 pub use layout::Layout;
 pub use passes::optimize;
-pub use plan::{Binding, BoundStep, Plan, Step, Storage, View};
+pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View};
 pub use target::{Access, Target};
 
 /// Asked before the compiler allocates this many bytes for a constant. An error ends the compilation.

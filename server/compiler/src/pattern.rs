@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use pteron_graph::{BinaryOp, Dim, Graph, Op, Result, Term, UnaryOp, Value};
+use pteron_graph::{Affine, BinaryOp, Dim, Graph, Op, Result, Term, UnaryOp, Value};
+use pteron_tensor::{DType, Scalar};
 
 use crate::rewrite::Rewriter;
 
@@ -21,7 +22,7 @@ pub(crate) fn base(graph: &Graph, x: Value) -> Value {
 }
 
 /// The one number that fills `x`.
-pub(crate) fn fill(graph: &Graph, x: Value) -> Option<pteron_tensor::Scalar> {
+pub(crate) fn fill(graph: &Graph, x: Value) -> Option<Scalar> {
     match &graph[base(graph, x)].op {
         Op::Const(constant) if constant.0.len() == 1 => Some(constant.0.get(0)),
         _ => None,
@@ -35,13 +36,23 @@ pub(crate) fn near(a: f64, b: f64) -> bool {
 
 impl Rewriter {
     pub(crate) fn is_constant(&self, x: Value) -> bool {
-        let fixed = |x| self[x].ty.fixed_shape().is_some() && !self.is_moving_slice(x);
         matches!(self[base(self.graph(), x)].op, Op::Const(_))
-            && view_chain(self.graph(), x).all(fixed)
+            && view_chain(self.graph(), x).all(|x| self[x].symbols().is_empty())
     }
 
-    fn is_moving_slice(&self, x: Value) -> bool {
-        matches!(&self[x].op, Op::Slice { start, .. } if start.as_const().is_none())
+    /// The `I8` that `x` is dequantized from, under the same views.
+    pub(crate) fn as_int8(&mut self, x: Value) -> Result<Option<(Affine, Value)>> {
+        let real = base(self.graph(), x);
+        let Some(Term::Dequantize(affine, _)) = self.as_term(real) else {
+            return Ok(None);
+        };
+        let q = self[real].inputs[0];
+        let usual =
+            (1e-30..1e30).contains(&affine.scale) && i8::try_from(affine.zero_point).is_ok();
+        match usual && self.dtype(q) == DType::I8 {
+            true => Ok(Some((affine, self.same_views(x, q)?))),
+            false => Ok(None),
+        }
     }
 
     pub(crate) fn as_number(&self, x: Value) -> Option<f64> {

@@ -6,11 +6,14 @@ use std::ops::{Deref, DerefMut, Index};
 use pteron_graph::{Builder, Dim, Graph, Node, Op, Result, Type, Value};
 
 use crate::Layout;
+use crate::pattern::view_chain;
 
 /// The new graph, as far as it has been built.
 pub(crate) struct Rewriter {
     builder: Builder,
     uses: HashMap<Value, usize>,
+    /// Whether each node so far is the same in every call.
+    invariant: Vec<bool>,
 }
 
 /// Copies each node, and lets `rule` give an equal value in the copy's place.
@@ -24,6 +27,7 @@ pub(crate) fn rewrite(
     let mut g = Rewriter {
         builder: Builder::with_symbols(graph.symbols().clone()),
         uses: HashMap::new(),
+        invariant: Vec::new(),
     };
     let mut renamed: Vec<Value> = Vec::new();
 
@@ -31,6 +35,7 @@ pub(crate) fn rewrite(
         g.set_origin(node.origin.clone());
         let inputs = node.inputs.iter().map(|x| renamed[x.index()]).collect();
         let copy = g.node(node.op.clone(), inputs, node.ty.clone())?;
+        g.catch_up();
         let value = rule(&mut g, copy)?.unwrap_or(copy);
         *g.uses.entry(value).or_default() += uses;
         renamed.push(value);
@@ -44,6 +49,27 @@ impl Rewriter {
     /// Whether one node alone reads `x`. If that is wrong, work is repeated, but no result changes.
     pub(crate) fn has_one_use(&self, x: Value) -> bool {
         self.uses.get(&x) == Some(&1)
+    }
+
+    /// Whether a node that the rule was given, or one before it, is the same in every call.
+    pub(crate) fn is_invariant(&self, x: Value) -> bool {
+        self.invariant[x.index()]
+    }
+
+    fn catch_up(&mut self) {
+        let fresh = self.builder.graph().nodes().rev();
+        let fresh: Vec<_> = fresh
+            .take_while(|(x, _)| x.index() >= self.invariant.len())
+            .collect();
+        for (_, node) in fresh.into_iter().rev() {
+            let varies = matches!(
+                node.op,
+                Op::Input(_) | Op::Random(_) | Op::State(_) | Op::Store(_) | Op::Read(_)
+            );
+            let inputs = node.inputs.iter().all(|x| self.invariant[x.index()]);
+            self.invariant
+                .push(!varies && inputs && node.symbols().is_empty());
+        }
     }
 
     /// Adds a node. A view takes its usual form, in which a broadcast comes last.
@@ -88,10 +114,17 @@ impl Rewriter {
         self.broadcast_unchecked(small, &shape)
     }
 
-    /// The view `x`, taken of `source` in place of its own input.
-    pub(crate) fn same_view(&mut self, x: Value, source: Value) -> Result<Value> {
-        let ty = Type::new(self.dtype(source), self.shape(x));
-        self.node(self[x].op.clone(), vec![source], ty)
+    /// The views that lead to `x`, taken of `source` in place of their base.
+    pub(crate) fn same_views(&mut self, x: Value, source: Value) -> Result<Value> {
+        let views: Vec<_> = view_chain(self.graph(), x).collect();
+        views
+            .into_iter()
+            .rev()
+            .skip(1)
+            .try_fold(source, |source, view| {
+                let ty = Type::new(self.dtype(source), self.shape(view));
+                self.node(self[view].op.clone(), vec![source], ty)
+            })
     }
 }
 

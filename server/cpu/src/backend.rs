@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use pteron_compiler::{Binding, Plan, Storage, Target, View};
+use pteron_compiler::{Binding, BoundStep, Plan, Storage, Target, View};
 use pteron_graph::{Error, ErrorKind, Result};
 use pteron_kernels::ThreadGroup;
-use pteron_runtime::{Backend, Footprint};
+use pteron_runtime::{Backend, Footprint, Memories};
 use pteron_tensor::Tensor;
 
-use crate::context::{Context, Memory, Operand, Place};
+use crate::context::{Around, Context, Memory, Operand, Place};
 use crate::steps::{self, Packed, Packing, Routine, TARGET};
 
 pub(crate) struct Cpu {
@@ -26,16 +26,9 @@ pub(crate) struct Kernels {
 pub(crate) struct Launch {
     routine: Routine,
     inputs: Vec<Operand>,
-    /// The bytes of the arena from the output's first element to its last.
-    output: Range<usize>,
+    output: Operand,
     /// Where the scratch starts, after all buffers.
     scratch: usize,
-}
-
-pub(crate) struct Stream {
-    threads: ThreadGroup,
-    /// Mapped and not allocated, so that it is aligned, and goes back to the system when dropped.
-    arena: Option<MmapMut>,
 }
 
 impl Cpu {
@@ -48,7 +41,10 @@ impl Cpu {
 impl Backend for Cpu {
     type Kernels = Kernels;
     type Launch = Launch;
-    type Stream = Stream;
+    type Stream = ThreadGroup;
+    /// Mapped and not allocated, so that it is aligned, costs nothing until it is touched, and goes
+    /// back to the system when dropped.
+    type Memory = Option<MmapMut>;
     type Inputs = Vec<Tensor>;
 
     fn target(&self) -> Target {
@@ -91,33 +87,25 @@ impl Backend for Cpu {
         Ok(Kernels { steps, constants })
     }
 
-    fn bind(&self, kernels: &Kernels, binding: &Binding, step: usize) -> Result<Launch> {
-        let views = &binding.steps[step];
+    fn bind(&self, kernels: &Kernels, binding: &Binding, step: &BoundStep) -> Result<Launch> {
         let operand = |view: &View<usize>| {
-            let (layout, size) = (&view.layout, view.dtype.size());
-            let bytes = layout.offset.min(layout.end()) * size..layout.end() * size;
-            let place = match view.storage {
-                Storage::Input(input) => Place::Input(input),
-                Storage::Constant(constant) => Place::Constant(constant),
-                Storage::Buffer(buffer) if bytes.end <= binding.buffers[buffer].len() => {
-                    Place::Arena(binding.buffers[buffer].start)
-                }
-                Storage::Buffer(_) => return Err(Error::internal("a view leaves its buffer")),
+            let (place, whole) = match view.storage {
+                Storage::Input(input) => (Place::Input(input), &(0..usize::MAX)),
+                Storage::Constant(constant) => (Place::Constant(constant), &(0..usize::MAX)),
+                Storage::Buffer(buffer) => (Place::Arena, &binding.buffers[buffer]),
+                Storage::State(slot) => (Place::State, &binding.slots[slot]),
             };
+            let bytes = view.bytes();
+            if bytes.end > whole.len() {
+                return Err(Error::internal("a view leaves its storage"));
+            }
+            let bytes = whole.start + bytes.start..whole.start + bytes.end;
             Ok(Operand { place, bytes })
         };
-
-        let Operand {
-            place: Place::Arena(start),
-            bytes,
-        } = operand(&views.output)?
-        else {
-            return Err(Error::internal("a step writes outside the arena"));
-        };
         Ok(Launch {
-            routine: kernels.steps[step].bind(views, &binding.symbols, self.threads),
-            inputs: views.inputs.iter().map(operand).collect::<Result<_>>()?,
-            output: start + bytes.start..start + bytes.end,
+            inputs: step.inputs.iter().map(operand).collect::<Result<_>>()?,
+            output: operand(&step.output)?,
+            routine: kernels.steps[step.step].bind(step, &binding.symbols, self.threads),
             scratch: binding.arena_size,
         })
     }
@@ -126,57 +114,67 @@ impl Backend for Cpu {
         launch.routine.scratch_size
     }
 
-    fn open_stream(&self) -> Result<Stream> {
-        Ok(Stream {
-            threads: ThreadGroup::new(self.threads),
-            arena: None,
+    fn open_stream(&self) -> Result<ThreadGroup> {
+        Ok(ThreadGroup::new(self.threads))
+    }
+
+    fn allocate(&self, size: usize) -> Result<Option<MmapMut>> {
+        let mapped = (size > 0).then(|| MmapMut::map_anon(size)).transpose();
+        mapped.map_err(|error| {
+            let message = format!("the system would not give {size} bytes: {error}");
+            Error::new(ErrorKind::Exhausted, message)
         })
     }
 
-    fn resize_arena(&self, stream: &mut Stream, size: usize) -> Result<()> {
-        stream.arena = None;
-        let mapped = (size > 0).then(|| MmapMut::map_anon(size)).transpose();
-        stream.arena = mapped.map_err(|error| {
-            let message = format!("the system has no {size} bytes for this call: {error}");
-            Error::new(ErrorKind::Exhausted, message)
-        })?;
+    fn write(&self, memory: &mut Option<MmapMut>, offset: usize, bytes: &[u8]) -> Result<()> {
+        memory.as_deref_mut().unwrap_or_default()[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
-    fn copy_in(&self, _: &mut Stream, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn read(&self, memory: &Option<MmapMut>, bytes: Range<usize>) -> Result<Bytes> {
+        Ok(Bytes::copy_from_slice(
+            &memory.as_deref().unwrap_or_default()[bytes],
+        ))
+    }
+
+    fn copy_in(&self, _: &mut ThreadGroup, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         Ok(inputs.to_vec())
     }
 
     fn launch(
         &self,
-        stream: &mut Stream,
+        threads: &mut ThreadGroup,
         kernels: &Kernels,
         launch: &Launch,
-        inputs: &Vec<Tensor>,
-    ) -> Result<()> {
-        let arena = stream.arena.as_deref_mut().unwrap_or_default();
-        let (buffers, scratch) = arena.split_at_mut(launch.scratch);
-        let (before, rest) = buffers.split_at_mut(launch.output.start);
-        let (output, after) = rest.split_at_mut(launch.output.len());
-
-        let memory = Memory {
-            operands: &launch.inputs,
+        Memories {
             inputs,
-            constants: &kernels.constants,
-            before,
-            after: (launch.output.end, after),
-        };
-        (launch.routine.run)(Context {
-            memory,
-            output,
-            scratch: &mut scratch[..launch.routine.scratch_size],
-            threads: &stream.threads,
-        })
-    }
+            arena,
+            state,
+        }: Memories<'_, Self>,
+    ) -> Result<()> {
+        let [arena, state] = [arena, state].map(|block| block.as_deref_mut().unwrap_or_default());
+        let (buffers, scratch) = arena.split_at_mut(launch.scratch);
+        let Operand { place, bytes } = &launch.output;
+        let written = |here| if *place == here { bytes.clone() } else { 0..0 };
+        let (arena, in_arena) = Around::split(buffers, written(Place::Arena));
+        let (state, in_state) = Around::split(state, written(Place::State));
 
-    fn copy_out(&self, stream: &mut Stream, bytes: Range<usize>) -> Result<Bytes> {
-        let arena = stream.arena.as_deref().unwrap_or_default();
-        Ok(Bytes::copy_from_slice(&arena[bytes]))
+        (launch.routine.run)(Context {
+            memory: Memory {
+                operands: &launch.inputs,
+                inputs,
+                constants: &kernels.constants,
+                arena,
+                state,
+            },
+            output: if *place == Place::State {
+                in_state
+            } else {
+                in_arena
+            },
+            scratch: &mut scratch[..launch.routine.scratch_size],
+            threads,
+        })
     }
 
     fn release_freed_memory(&self) {

@@ -1,4 +1,4 @@
-//! The memory that one launch sees. The arena is split around the output, so all of it is safe code.
+//! The memory that one launch sees. It is split around the output, so all of this is safe code.
 
 use std::ops::Range;
 
@@ -20,10 +20,8 @@ pub(crate) struct Memory<'a> {
     pub(crate) operands: &'a [Operand],
     pub(crate) inputs: &'a [Tensor],
     pub(crate) constants: &'a [Option<Tensor>],
-    /// The arena up to the output.
-    pub(crate) before: &'a [u8],
-    /// Where the output ends, and the buffers from there on.
-    pub(crate) after: (usize, &'a [u8]),
+    pub(crate) arena: Around<'a>,
+    pub(crate) state: Around<'a>,
 }
 
 pub(crate) struct Operand {
@@ -32,11 +30,36 @@ pub(crate) struct Operand {
     pub(crate) bytes: Range<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Place {
     Input(usize),
     Constant(usize),
-    /// The buffer that starts at this byte.
-    Arena(usize),
+    Arena,
+    State,
+}
+
+/// A block of memory without the stretch that is being written.
+#[derive(Clone, Copy)]
+pub(crate) struct Around<'a> {
+    before: &'a [u8],
+    gap: usize,
+    after: &'a [u8],
+}
+
+impl<'a> Around<'a> {
+    pub(crate) fn split(block: &'a mut [u8], written: Range<usize>) -> (Self, &'a mut [u8]) {
+        let (before, rest) = block.split_at_mut(written.start);
+        let (output, after) = rest.split_at_mut(written.len());
+        let gap = written.end;
+        (Self { before, gap, after }, output)
+    }
+
+    fn get(self, bytes: &Range<usize>) -> &'a [u8] {
+        match bytes.start.checked_sub(self.gap) {
+            Some(start) => &self.after[start..][..bytes.len()],
+            None => &self.before[bytes.clone()],
+        }
+    }
 }
 
 impl<'a> Memory<'a> {
@@ -46,18 +69,14 @@ impl<'a> Memory<'a> {
         if bytes.is_empty() {
             return &[];
         }
-        let whole = match *place {
-            Place::Input(input) => tensor_bytes(&self.inputs[input]),
-            Place::Constant(constant) => self.constants[constant]
-                .as_ref()
-                .map_or(&[][..], tensor_bytes),
-            Place::Arena(start) if start < self.before.len() => &self.before[start..],
-            Place::Arena(start) => &self.after.1[start - self.after.0..],
-        };
-        bytemuck::cast_slice(&whole[bytes.clone()])
+        bytemuck::cast_slice(match *place {
+            Place::Input(input) => &self.inputs[input].bytes()[bytes.clone()],
+            Place::Constant(constant) => {
+                let constant = self.constants[constant].as_ref();
+                &constant.expect("a constant that is read is kept").bytes()[bytes.clone()]
+            }
+            Place::Arena => self.arena.get(bytes),
+            Place::State => self.state.get(bytes),
+        })
     }
-}
-
-fn tensor_bytes(tensor: &Tensor) -> &[u8] {
-    tensor.bytes()
 }

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 use std::{fmt, iter};
 
-/// An integer that is known only when a call's shapes are.
+/// An integer that is known only in a call: the size of an input, or a value read from a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Symbol(pub(crate) usize);
 
@@ -124,6 +124,13 @@ impl Dim {
         self.0.evaluate(symbols)
     }
 
+    /// The symbols that it depends on, with repeats.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        self.0.collect_symbols(&mut symbols);
+        symbols
+    }
+
     /// How many atoms the expression has. A program can make this grow without bound.
     pub(crate) fn complexity(&self) -> usize {
         self.0.complexity()
@@ -185,6 +192,18 @@ impl Polynomial {
             .iter()
             .map(|(factors, c)| factors.iter().map(atom).fold(*c, i64::saturating_mul))
             .fold(self.constant, i64::saturating_add)
+    }
+
+    fn collect_symbols(&self, into: &mut Vec<Symbol>) {
+        for atom in self.terms().iter().flat_map(|(factors, _)| factors) {
+            match atom {
+                Atom::Symbol(symbol) => into.push(*symbol),
+                Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                    a.collect_symbols(into);
+                    b.collect_symbols(into);
+                }
+            }
+        }
     }
 
     fn complexity(&self) -> usize {

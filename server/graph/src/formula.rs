@@ -2,6 +2,8 @@
 
 use pteron_tensor::{DType, Scalar};
 
+use crate::{Affine, Quantizer};
+
 /// A function whose result has its operand's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
@@ -112,6 +114,10 @@ pub enum Term {
     Input(usize),
     Const(Scalar),
     Cast(usize),
+    /// From `F32` to an integer type.
+    Quantize(Quantizer, usize),
+    /// From an integer type to `F32`.
+    Dequantize(Affine, usize),
     Unary(UnaryOp, usize),
     Binary(BinaryOp, usize, usize),
     /// The condition, the value if it is true, and the value if it is false.
@@ -124,6 +130,8 @@ impl Term {
         match self {
             Self::Input(_) | Self::Const(_) => self,
             Self::Cast(a) => Self::Cast(f(a)),
+            Self::Quantize(quantizer, a) => Self::Quantize(quantizer, f(a)),
+            Self::Dequantize(affine, a) => Self::Dequantize(affine, f(a)),
             Self::Unary(op, a) => Self::Unary(op, f(a)),
             Self::Binary(op, a, b) => Self::Binary(op, f(a), f(b)),
             Self::Select(c, a, b) => Self::Select(f(c), f(a), f(b)),

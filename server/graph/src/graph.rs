@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pteron_tensor::DType;
 
-use crate::{Dim, Op, Symbols};
+use crate::{Dim, Op, Symbol, Symbols};
 
 /// A node's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,9 +86,26 @@ pub struct Node {
     pub origin: Origin,
 }
 
-/// A pure function from tensors to tensors, for the input shapes that its symbols admit.
+impl Node {
+    /// The symbols that must have their values before the node runs, with repeats.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let own = match &self.op {
+            Op::Size(dim) | Op::Slice { start: dim, .. } => dim.symbols(),
+            Op::If(symbol) => vec![*symbol],
+            _ => Vec::new(),
+        };
+        self.ty
+            .shape
+            .iter()
+            .flat_map(Dim::symbols)
+            .chain(own)
+            .collect()
+    }
+}
+
+/// A function from inputs and state to outputs and state, for the input shapes that its symbols admit.
 ///
-/// Nodes come after their inputs, and each one leads to an output.
+/// Nodes come after their inputs, and each one leads to an output or to a guard.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
@@ -102,6 +119,7 @@ impl Graph {
         nodes.map(|(index, node)| (Value(index as u32), node))
     }
 
+    /// The method's computed outputs, and then each [`Op::Store`].
     pub fn outputs(&self) -> &[Value] {
         &self.outputs
     }

@@ -6,23 +6,27 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod condition;
 mod dim;
 mod error;
 mod formula;
 mod graph;
 mod op;
 mod program;
+mod quantization;
 pub mod reference;
 mod symbols;
 mod text;
 mod verify;
 
 pub use builder::{Builder, MAX_RANK, Operand};
+pub use condition::Condition;
 pub use dim::{Dim, Symbol};
 pub use error::{Error, ErrorKind, Result};
 pub use formula::{BinaryOp, Formula, Term, UnaryOp};
 pub use graph::{Graph, Node, Origin, Type, Value};
 pub use op::{Activation, Attention, Constant, Epilogue, Norm, Op, PoolKind, Reduction, Window};
-pub use program::{Axis, MethodMeta, Program, TensorMeta, ValueMeta};
-pub use symbols::{Admission, Condition, Symbols};
+pub use program::{Axis, MethodMeta, Program, StateMeta, TensorMeta, ValueMeta};
+pub use quantization::{Activations, Affine, Quantizer, WeightFormat};
+pub use symbols::{Admission, Symbols};
 pub use text::Shape;

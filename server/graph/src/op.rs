@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use pteron_tensor::{Scalar, Tensor};
 
-use crate::{BinaryOp, Dim, Formula, UnaryOp};
+use crate::{Activations, BinaryOp, Dim, Formula, Quantizer, Symbol, UnaryOp, WeightFormat};
 
 /// What a node computes. Nothing broadcasts or promotes implicitly, and the result's shape is the
 /// node's type.
@@ -19,6 +19,17 @@ pub enum Op {
     Size(Dim),
     /// `0, 1, 2, ...` as `I64` of rank 1.
     Iota,
+    /// Uniform `F64` in `[0, 1)`, new in each call. The number keeps nodes apart.
+    Random(usize),
+
+    /// What a slot of the program's state holds when the call begins.
+    State(usize),
+    /// Leaves its input in a slot when the call ends. It is an output of the graph, and nothing reads it.
+    Store(usize),
+    /// Gives a symbol the value of its input, `I64` of rank 0. Nodes that use the symbol come later.
+    Read(Symbol),
+    /// The first input if the symbol is 1, and the second if it is 0. The other is not computed.
+    If(Symbol),
 
     Reshape,
     /// The result's axis `i` is the input's axis `order[i]`.
@@ -70,10 +81,24 @@ pub enum Op {
         descending: bool,
     },
 
-    /// `[.., M, K]` times `[K, N]`, or times `[.., K, N]` with the same leading axes.
+    /// `[.., M, K]` times `[K, N]`, or times `[.., K, N]` with the same leading axes. `F32` may be
+    /// multiplied by a `[K, N]` of `F16` or `BF16`.
     MatMul(Epilogue),
     /// Correlates `[N, H, W, C]` with a filter `[O, KH, KW, C / groups]`, giving `[N, H', W', O]`.
     Conv {
+        window: Window,
+        groups: usize,
+        epilogue: Epilogue,
+    },
+    /// [`Op::MatMul`] by the transpose of [`Op::Dequantize`], for inputs `x, data, scales`.
+    QMatMul {
+        activations: Activations,
+        format: WeightFormat,
+        epilogue: Epilogue,
+    },
+    /// [`Op::Conv`] for inputs `x, filter, scales`, with an `I8` filter and scales `[O, 1]`.
+    QConv {
+        activations: Activations,
         window: Window,
         groups: usize,
         epilogue: Epilogue,
@@ -90,6 +115,17 @@ pub enum Op {
     },
     Norm(Norm),
     Attention(Attention),
+
+    /// `F32` `[N, K]` from stored rows and scales `[N, G]`, each of which serves `K / G` neighbours.
+    Dequantize(WeightFormat),
+    /// Rounds each row of `F32` to 256 even steps that span it and zero. A row is the axes from `axis` on.
+    QuantizeDynamic {
+        axis: usize,
+    },
+    /// The unscaled discrete Fourier transform of `[.., N, 2]`: real and imaginary parts.
+    Fft {
+        inverse: bool,
+    },
 }
 
 impl Op {
@@ -101,9 +137,16 @@ impl Op {
         )
     }
 
-    pub fn epilogue(&self) -> Option<&Epilogue> {
+    pub fn epilogue(&self) -> Option<Epilogue> {
+        self.clone().epilogue_mut().copied()
+    }
+
+    pub fn epilogue_mut(&mut self) -> Option<&mut Epilogue> {
         match self {
-            Self::MatMul(epilogue) | Self::Conv { epilogue, .. } => Some(epilogue),
+            Self::MatMul(epilogue)
+            | Self::Conv { epilogue, .. }
+            | Self::QMatMul { epilogue, .. }
+            | Self::QConv { epilogue, .. } => Some(epilogue),
             _ => None,
         }
     }
@@ -195,7 +238,7 @@ impl Window {
 
 /// `activation(x * scale + bias + residual)` on a contraction's result.
 ///
-/// The operands that are present follow the contraction's own two, in this order. Scale and bias
+/// The operands that are present follow the contraction's own, in this order. Scale and bias
 /// are vectors along the last axis, and the residual has the result's shape.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epilogue {
@@ -203,12 +246,19 @@ pub struct Epilogue {
     pub bias: bool,
     pub residual: bool,
     pub activation: Option<Activation>,
+    /// Makes the result `I8`, last of all. Only a quantized contraction has one, and none has a scale.
+    pub quantizer: Option<Quantizer>,
 }
 
 impl Epilogue {
     /// Picks the scale, the bias and the residual from all of a node's inputs.
     pub fn operands<'a, T>(&self, inputs: &'a [T]) -> [Option<&'a T>; 3] {
-        optional(&inputs[2..], [self.scale, self.bias, self.residual])
+        let own = inputs.len().saturating_sub(self.operand_count());
+        optional(&inputs[own..], [self.scale, self.bias, self.residual])
+    }
+
+    pub fn operand_count(&self) -> usize {
+        usize::from(self.scale) + usize::from(self.bias) + usize::from(self.residual)
     }
 }
 

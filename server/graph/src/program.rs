@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pteron_tensor::{DType, EValue};
+use pteron_tensor::{DType, EValue, Tensor};
 
 use crate::{Graph, Result};
 
@@ -15,10 +15,31 @@ pub trait Program: Send + Sync {
     /// `examples` holds a shape for each tensor input, in order, which agrees with the method's
     /// signature. The graph takes those tensors, and gives every output that is not
     /// [`ValueMeta::Fixed`], scalars as tensors of rank 0. It serves all shapes that pass its guards.
-    fn import(&self, method: usize, examples: &[Vec<usize>]) -> Result<Graph>;
+    ///
+    /// `reads` is for [`Builder::set_reads`](crate::Builder::set_reads), and is empty at load.
+    fn import(
+        &self,
+        method: usize,
+        examples: &[Vec<usize>],
+        reads: &[Option<i64>],
+    ) -> Result<Graph>;
+
+    /// The slots of state that a session keeps between calls. All methods share them.
+    fn state(&self) -> &[StateMeta] {
+        &[]
+    }
 
     /// The host memory that this value holds.
     fn size_in_bytes(&self) -> usize;
+}
+
+/// A tensor that outlives a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateMeta {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// What a new session finds in it, if not zeros.
+    pub initial: Option<Tensor>,
 }
 
 /// A method's signature, and what it needs to run.

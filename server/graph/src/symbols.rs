@@ -3,95 +3,25 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use crate::condition::Relation;
 use crate::dim::Interval;
-use crate::{Dim, Error, Result, Symbol};
+use crate::{Condition, Dim, Error, Result, Symbol};
 
-/// A comparison of two dimensions.
-#[derive(Clone, Debug)]
-pub struct Condition {
-    left: Dim,
-    relation: Relation,
-    right: Dim,
-}
+/// The largest value that is taken from a tensor as a size. Arithmetic on sizes is exact below it.
+const MAX_READ: i64 = 1 << 48;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Relation {
-    Equal,
-    Different,
-    AtMost,
-}
-
-impl Relation {
-    /// Whether every difference in the interval stands in this relation to zero.
-    fn holds_throughout(self, (least, greatest): Interval) -> bool {
-        match self {
-            Self::Equal => (least, greatest) == (0, 0),
-            Self::Different => least > 0 || greatest < 0,
-            Self::AtMost => greatest <= 0,
-        }
-    }
-}
-
-impl Condition {
-    pub fn eq(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::new(left, Relation::Equal, right)
-    }
-
-    pub fn ne(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::new(left, Relation::Different, right)
-    }
-
-    pub fn le(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::new(left, Relation::AtMost, right)
-    }
-
-    pub fn lt(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::le(left.into() + 1, right)
-    }
-
-    pub fn ge(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::le(right, left)
-    }
-
-    pub fn gt(left: impl Into<Dim>, right: impl Into<Dim>) -> Self {
-        Self::lt(right, left)
-    }
-
-    fn new(left: impl Into<Dim>, relation: Relation, right: impl Into<Dim>) -> Self {
-        let (left, right) = (left.into(), right.into());
-        Self {
-            left,
-            relation,
-            right,
-        }
-    }
-
-    fn negated(self) -> Self {
-        match self.relation {
-            Relation::Equal => Self::ne(self.left, self.right),
-            Relation::Different => Self::eq(self.left, self.right),
-            Relation::AtMost => Self::gt(self.left, self.right),
-        }
-    }
-
-    fn evaluate(&self, values: &[i64]) -> bool {
-        let (left, right) = (self.left.evaluate(values), self.right.evaluate(values));
-        match self.relation {
-            Relation::Equal => left == right,
-            Relation::Different => left != right,
-            Relation::AtMost => left <= right,
-        }
-    }
-
-    /// Says that `need` is not met, with the numbers that fail it.
-    fn complaint(&self, need: &str, values: &[i64]) -> String {
-        let (left, right) = (self.left.evaluate(values), self.right.evaluate(values));
-        match self.relation {
-            Relation::Equal => format!("{need} ({left} is not {right})"),
-            Relation::Different => format!("{need} (it is {left})"),
-            Relation::AtMost => format!("{need} ({left} is more than {right})"),
-        }
-    }
+/// Where a symbol's value comes from.
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    /// An input and an axis of it.
+    Axis(usize, usize),
+    /// A tensor's element, once the call has got that far.
+    Read {
+        /// Its place among the reads.
+        ordinal: usize,
+        /// Whether the example is only a guess, which a requirement may move.
+        guessed: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +29,8 @@ struct Guard {
     condition: Condition,
     /// What an operator needs, if failing the guard is an error. Otherwise it takes another graph.
     need: Option<String>,
+    /// The read after which it can be checked, if it waits for one.
+    stage: Option<Symbol>,
 }
 
 /// Whether a graph serves some input shapes.
@@ -117,8 +49,7 @@ pub enum Admission {
 /// What the symbols' ranges don't settle is answered for their example values and becomes a guard.
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
-    /// The input and the axis that each symbol is the size of.
-    sources: Vec<(usize, usize)>,
+    sources: Vec<Source>,
     ranges: Vec<Interval>,
     examples: Vec<i64>,
     /// What a guard has shown each symbol to equal, in terms of the symbols that remain.
@@ -130,12 +61,53 @@ pub struct Symbols {
 
 impl Symbols {
     /// Evaluates the guards for the shapes of the graph's inputs, which are within their bounds.
+    ///
+    /// A symbol that is read keeps its example until [`Symbols::admit_read`].
     pub fn admit(&self, shapes: &[&[usize]]) -> Admission {
-        let size = |&(input, axis): &(usize, usize)| shapes[input][axis] as i64;
-        let values: Vec<_> = self.sources.iter().map(size).collect();
+        let value = |(source, &example): (&Source, &i64)| match *source {
+            Source::Axis(input, axis) => shapes[input][axis] as i64,
+            Source::Read { .. } => example,
+        };
+        let values = self.sources.iter().zip(&self.examples).map(value);
+        self.check(None, values.collect())
+    }
 
-        // Up to the first failure, an import for these shapes would take the path that this one took.
-        let failed = self.guards.iter().find(|g| !g.condition.evaluate(&values));
+    /// Goes on from an admission, once [`Op::Read`](crate::Op::Read) has given a symbol its value.
+    pub fn admit_read(&self, mut values: Vec<i64>, symbol: Symbol, value: i64) -> Admission {
+        if !(-MAX_READ..=MAX_READ).contains(&value) {
+            return Admission::Refused(Error::invalid(format!("{value} is too large for a size")));
+        }
+        values[symbol.0] = value;
+        self.check(Some(symbol), values)
+    }
+
+    /// [`Symbols::admit`], and then each read that an earlier attempt at the call has shown.
+    pub fn admit_again(&self, shapes: &[&[usize]], reads: &[Option<i64>]) -> Admission {
+        let known = (0..self.sources.len()).filter_map(|symbol| {
+            let value = (*reads.get(self.ordinal(Symbol(symbol))?)?)?;
+            Some((Symbol(symbol), value))
+        });
+        known.fold(
+            self.admit(shapes),
+            |admission, (symbol, value)| match admission {
+                Admission::Admitted(values) => self.admit_read(values, symbol, value),
+                other => other,
+            },
+        )
+    }
+
+    /// Notes a read's value in the list that [`Program::import`](crate::Program::import) takes.
+    pub fn record(&self, reads: &mut Vec<Option<i64>>, symbol: Symbol, value: i64) {
+        if let Some(ordinal) = self.ordinal(symbol) {
+            reads.resize(reads.len().max(ordinal + 1), None);
+            reads[ordinal] = Some(value);
+        }
+    }
+
+    fn check(&self, stage: Option<Symbol>, values: Vec<i64>) -> Admission {
+        // Up to the first failure, an import for these values would take the path that this one took.
+        let mut guards = self.guards.iter().filter(|guard| guard.stage == stage);
+        let failed = guards.find(|guard| !guard.condition.evaluate(&values));
         match failed.map(|guard| (&guard.condition, &guard.need)) {
             None => Admission::Admitted(values),
             Some((_, None)) => Admission::Missed,
@@ -154,9 +126,17 @@ impl Symbols {
     /// constant in this graph is then the same in every other graph of the method.
     pub fn assumes_only_equal_sizes(&self) -> bool {
         let mut assumed = self.guards.iter().filter(|guard| guard.need.is_none());
-        assumed.all(|Guard { condition: c, .. }| {
-            c.relation == Relation::Equal && c.left.as_const().or(c.right.as_const()).is_none()
-        })
+        assumed.all(
+            |Guard {
+                 condition: c,
+                 stage,
+                 ..
+             }| {
+                c.relation == Relation::Equal
+                    && stage.is_none()
+                    && c.left.as_const().or(c.right.as_const()).is_none()
+            },
+        )
     }
 
     /// A typical value of `dim`, for choosing between ways that are all correct.
@@ -168,12 +148,66 @@ impl Symbols {
         &self.examples
     }
 
-    pub(crate) fn declare(&mut self, source: (usize, usize), bound: usize, example: usize) -> Dim {
+    /// The reads that some guard waits for or speaks of.
+    pub fn guarded_reads(&self) -> impl Iterator<Item = Symbol> {
+        let waiting = self.guards.iter().filter(|guard| guard.stage.is_some());
+        let sides = waiting.flat_map(|guard| [&guard.condition.left, &guard.condition.right]);
+        (sides.flat_map(Dim::symbols)).filter(|&symbol| self.ordinal(symbol).is_some())
+    }
+
+    pub(crate) fn declare(
+        &mut self,
+        (input, axis): (usize, usize),
+        bound: usize,
+        example: usize,
+    ) -> Dim {
+        let [bound, example] = [bound, example].map(|size| size.try_into().unwrap_or(i64::MAX));
+        self.push(Source::Axis(input, axis), (0, bound), example)
+            .into()
+    }
+
+    pub(crate) fn declare_read(
+        &mut self,
+        range: Interval,
+        known: Option<i64>,
+        guess: i64,
+    ) -> Symbol {
+        let (ordinal, guessed) = (self.read_count(), known.is_none());
+        let range = (range.0.max(-MAX_READ), range.1.min(MAX_READ));
+        let example = known.unwrap_or(guess).min(range.1).max(range.0);
+        self.push(Source::Read { ordinal, guessed }, range, example)
+    }
+
+    fn push(&mut self, source: Source, range: Interval, example: i64) -> Symbol {
         self.sources.push(source);
-        self.ranges.push((0, bound.try_into().unwrap_or(i64::MAX)));
-        self.examples.push(example.try_into().unwrap_or(i64::MAX));
+        self.ranges.push(range);
+        self.examples.push(example);
         self.solutions.push(None);
-        Symbol(self.sources.len() - 1).into()
+        Symbol(self.sources.len() - 1)
+    }
+
+    pub(crate) fn read_count(&self) -> usize {
+        let is_read = |source: &&Source| matches!(source, Source::Read { .. });
+        self.sources.iter().filter(is_read).count()
+    }
+
+    fn ordinal(&self, symbol: Symbol) -> Option<usize> {
+        match self.sources[symbol.0] {
+            Source::Read { ordinal, .. } => Some(ordinal),
+            Source::Axis(..) => None,
+        }
+    }
+
+    /// The latest read that `dim` depends on.
+    pub(crate) fn last_read(&self, dim: &Dim) -> Option<Symbol> {
+        let symbols = dim.symbols().into_iter();
+        symbols
+            .filter(|&symbol| self.ordinal(symbol).is_some())
+            .max()
+    }
+
+    pub(crate) fn greatest(&self, dim: &Dim) -> i64 {
+        self.resolve(dim).interval(&self.ranges).1
     }
 
     /// Rewrites `dim` without the symbols that guards have solved.
@@ -209,11 +243,47 @@ impl Symbols {
         place: &dyn fmt::Display,
         need: &str,
     ) -> Result<()> {
-        if !condition.evaluate(&self.examples) {
+        if !condition.evaluate(&self.examples) && !self.guess_again(&condition) {
             return Err(Error::invalid(condition.complaint(need, &self.examples)));
         }
         self.guard(condition, Some(format_args!("{place}: {need}")));
         Ok(())
+    }
+
+    /// Moves a guessed example so that it meets `condition` and all guards so far, if it can.
+    fn guess_again(&mut self, condition: &Condition) -> bool {
+        let difference = self.resolve(&(&condition.left - &condition.right));
+        let guessed =
+            |symbol: Symbol| matches!(self.sources[symbol.0], Source::Read { guessed: true, .. });
+
+        let moves = difference
+            .linear_terms()
+            .filter(|&(symbol, _)| guessed(symbol));
+        let candidates = moves.flat_map(|(symbol, coefficient)| {
+            let step = difference.floor_div(coefficient).evaluate(&self.examples);
+            let root = self.examples[symbol.0].saturating_sub(step);
+            [0, 1, -1].map(|nudge| (symbol, root.saturating_add(nudge)))
+        });
+        let mut moved = candidates.filter_map(|(symbol, value)| {
+            let mut examples = self.examples.clone();
+            examples[symbol.0] = value;
+            for (solved, solution) in self.solutions.iter().enumerate() {
+                examples[solved] = solution
+                    .as_ref()
+                    .map_or(examples[solved], |dim| dim.evaluate(&examples));
+            }
+            let mut guards = self
+                .guards
+                .iter()
+                .map(|guard| &guard.condition)
+                .chain([condition]);
+            let (least, greatest) = self.ranges[symbol.0];
+            ((least..=greatest).contains(&value) && guards.all(|c| c.evaluate(&examples)))
+                .then_some(examples)
+        });
+        let found = moved.next();
+        drop(moved);
+        found.map(|examples| self.examples = examples).is_some()
     }
 
     pub(crate) fn pin(&mut self, dim: &Dim) -> i64 {
@@ -223,8 +293,12 @@ impl Symbols {
     }
 
     /// Records a condition that the example meets, unless it is already certain.
-    fn guard(&mut self, condition: Condition, need: Option<fmt::Arguments<'_>>) {
-        let difference = self.resolve(&(&condition.left - &condition.right));
+    fn guard(&mut self, mut condition: Condition, need: Option<fmt::Arguments<'_>>) {
+        (condition.left, condition.right) = (
+            self.resolve(&condition.left),
+            self.resolve(&condition.right),
+        );
+        let difference = &condition.left - &condition.right;
         let range = difference.interval(&self.ranges);
         let certain = condition.relation.holds_throughout(range);
         if certain || !self.known.insert((difference.clone(), condition.relation)) {
@@ -234,22 +308,31 @@ impl Symbols {
         match condition.relation {
             Relation::Equal => self.solve(&difference),
             Relation::AtMost => self.narrow(&difference),
-            Relation::Different if range.0 == 0 => self.narrow(&(Dim::ONE - difference)),
+            Relation::Different if range.0 == 0 => self.narrow(&(Dim::ONE - &difference)),
             Relation::Different => {}
         }
         let need = need.map(|need| need.to_string());
-        self.guards.push(Guard { condition, need });
+        let stage = self.last_read(&difference);
+        self.guards.push(Guard {
+            condition,
+            need,
+            stage,
+        });
     }
 
-    /// Eliminates a symbol, if `zero == 0` gives one away.
+    /// Eliminates a symbol, if `zero == 0` gives one away. Nothing may come to depend on a later read.
     fn solve(&mut self, zero: &Dim) {
-        let solution = zero.linear_terms().find_map(|(symbol, coefficient)| {
+        let latest = self.last_read(zero);
+        let mut terms =
+            (zero.linear_terms()).filter(|term| latest.is_none_or(|read| read == term.0));
+        let solution = terms.find_map(|(symbol, coefficient)| {
             let rest = zero - Dim::from(symbol) * coefficient;
             let value = (-rest.clone()).floor_div(coefficient);
             let exact = &value * coefficient + &rest == Dim::ZERO;
             let without = rest.substitute(&|s| (s == symbol).then_some(Dim::ZERO));
             (exact && without == rest).then_some((symbol, value))
         });
+        drop(terms);
         let Some((symbol, value)) = solution else {
             return;
         };
@@ -281,10 +364,15 @@ impl Symbols {
 /// One line for each symbol and guard.
 impl fmt::Display for Symbols {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (input, axis)) in self.sources.iter().enumerate() {
-            writeln!(f, "s{index} = axis {axis} of tensor input {input}")?;
+        for (index, source) in self.sources.iter().enumerate() {
+            if let Source::Axis(input, axis) = source {
+                writeln!(f, "s{index} = axis {axis} of tensor input {input}")?;
+            }
         }
-        for Guard { condition, need } in &self.guards {
+        for Guard {
+            condition, need, ..
+        } in &self.guards
+        {
             let verb = if need.is_some() { "require" } else { "assume" };
             let relation = match condition.relation {
                 Relation::Equal => "==",
@@ -330,6 +418,22 @@ mod tests {
             Admission::Admitted(vec![3, 3])
         );
         assert_eq!(symbols.admit(&[&[3], &[1]]), Admission::Missed);
+    }
+
+    #[test]
+    fn a_requirement_moves_a_guess_and_waits_for_the_read() {
+        let (mut symbols, length, _) = two_lengths();
+        let read = symbols.declare_read((i64::MIN, i64::MAX), None, 100);
+        symbols
+            .require(Condition::lt(read, length), &"slice", "too long")
+            .unwrap();
+
+        let Admission::Admitted(values) = symbols.admit(&[&[3], &[3]]) else {
+            panic!("nothing is known of the read yet");
+        };
+        let after = |value| symbols.admit_read(values.clone(), read, value);
+        assert_eq!(after(2), Admission::Admitted(vec![3, 3, 2]));
+        assert!(matches!(after(3), Admission::Refused(_)));
     }
 
     #[test]

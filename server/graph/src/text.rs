@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{Activation, Epilogue, Formula, Graph, Op, Term, Type, Value, Window};
+use crate::{
+    Activation, Activations, Dim, Epilogue, Formula, Graph, Op, Term, Type, Value, Window,
+};
 
 /// Shows a list as `[a, b, c]`.
 pub struct Shape<'a, T>(pub &'a [T]);
@@ -53,6 +55,8 @@ impl Display for Formula {
                 Term::Input(input) => format!("x{input}"),
                 Term::Const(value) => value.to_string(),
                 Term::Cast(a) => format!("{dtype}({})", texts[a]),
+                Term::Quantize(_, a) => format!("quantize({})", texts[a]),
+                Term::Dequantize(_, a) => format!("dequantize({})", texts[a]),
                 Term::Unary(op, a) => format!("{}({})", name(op), texts[a]),
                 Term::Binary(op, a, b) => format!("{}({}, {})", name(op), texts[a], texts[b]),
                 Term::Select(c, a, b) => {
@@ -100,7 +104,18 @@ impl Display for Epilogue {
             None => Ok(()),
             Some(Activation::Clamp(least, greatest)) => write!(f, " +clamp({least}, {greatest})"),
             Some(Activation::Unary(op)) => write!(f, " +{}", name(op)),
-        }
+        }?;
+        flags(f, &[(self.quantizer.is_some(), "+quantize")])
+    }
+}
+
+impl Display for Activations {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Static(_) => "static",
+            Self::Dynamic => "dynamic",
+            Self::Float => "float",
+        })
     }
 }
 
@@ -112,6 +127,11 @@ impl Display for Op {
                 write!(f, "const {}", constant.0.get(0))
             }
             Self::Const(_) => write!(f, "const"),
+            Self::Random(_) => write!(f, "random"),
+            Self::State(slot) => write!(f, "state {slot}"),
+            Self::Store(slot) => write!(f, "store {slot}"),
+            Self::Read(symbol) => write!(f, "read {}", Dim::from(*symbol)),
+            Self::If(symbol) => write!(f, "if {}", Dim::from(*symbol)),
             Self::Size(dim) => write!(f, "size {dim}"),
             Self::Iota | Self::Reshape | Self::Broadcast => write!(f, "{}", name(self)),
             Self::Permute(order) => write!(f, "permute {order:?}"),
@@ -151,6 +171,21 @@ impl Display for Op {
                 groups,
                 epilogue,
             } => write!(f, "conv {window} groups={groups}{epilogue}"),
+            Self::QMatMul {
+                activations,
+                format,
+                epilogue,
+            } => write!(f, "qmatmul {activations} {}{epilogue}", name(format)),
+            Self::QConv {
+                activations,
+                window,
+                groups,
+                epilogue,
+            } => write!(f, "qconv {activations} {window} groups={groups}{epilogue}"),
+            Self::Dequantize(format) => write!(f, "dequantize {}", name(format)),
+            Self::QuantizeDynamic { axis } => write!(f, "quantize_dynamic axis={axis}"),
+            Self::Fft { inverse: true } => write!(f, "inverse_fft"),
+            Self::Fft { inverse: false } => write!(f, "fft"),
             Self::Pool { kind, window } => write!(f, "pool {} {window}", name(kind)),
             Self::Softmax { log: true } => write!(f, "log_softmax"),
             Self::Softmax { log: false } => write!(f, "softmax"),

@@ -2,7 +2,10 @@
 
 use pteron_tensor::DType;
 
-use crate::{Epilogue, Error, Formula, Graph, Op, PoolKind, Result, Term, Type};
+use crate::{
+    Activations, Dim, Epilogue, Error, Formula, Graph, Op, PoolKind, Result, Term, Type,
+    WeightFormat, Window,
+};
 
 /// A type at the example's sizes.
 #[derive(Clone, PartialEq)]
@@ -61,7 +64,25 @@ impl Graph {
 fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> {
     let count = |x: &Sized| x.shape.iter().copied().fold(1, i64::saturating_mul);
     Some(match (op, inputs) {
-        (Op::Input(_), []) => true,
+        (Op::Input(_) | Op::State(_), []) => true,
+        (Op::Random(_), []) => y.dtype == DType::F64,
+        (Op::Store(_), [x]) => x == y,
+        (Op::Read(_), [x]) => x == y && y.is(DType::I64, &[]),
+        (Op::If(symbol), [a, b]) => {
+            let taken = if Dim::from(*symbol).evaluate(examples) == 0 {
+                b
+            } else {
+                a
+            };
+            taken == y && (a.dtype, a.shape.len()) == (b.dtype, b.shape.len())
+        }
+        (Op::QuantizeDynamic { axis }, [x]) => {
+            x == y && x.dtype == DType::F32 && *axis < x.shape.len()
+        }
+        (Op::Dequantize(format), [data, scales]) => {
+            *y == dequantized(*format, data, scales, *y.shape.last()?)?
+        }
+        (Op::Fft { .. }, [x]) => x == y && x.dtype.is_float() && matches!(x.shape[..], [.., _, 2]),
         (Op::Const(constant), []) => {
             let shape: Vec<_> = constant.0.shape().iter().map(|&size| size as i64).collect();
             y.is(constant.0.dtype(), &shape)
@@ -113,13 +134,8 @@ fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> 
                 && (x == y && x.dtype.is_float() && !x.shape.is_empty())
         }
 
-        (Op::MatMul(epilogue), [a, b, ..]) => {
-            let ([batch @ .., m, k], [other @ .., inner, n]) = (&a.shape[..], &b.shape[..]) else {
-                return None;
-            };
-            (k == inner && a.dtype == b.dtype && (other.is_empty() || other == batch))
-                && y.is(a.dtype, &[batch, &[*m, *n]].concat())
-                && epilogue_fits(epilogue, inputs, y)
+        (Op::MatMul(epilogue), [a, b, rest @ ..]) => {
+            epilogue_fits(epilogue, rest, product(a, b)?, y)
         }
         (
             Op::Conv {
@@ -127,14 +143,47 @@ fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> 
                 groups,
                 epilogue,
             },
-            [x, filter, ..],
+            [x, filter, rest @ ..],
+        ) => epilogue_fits(
+            epilogue,
+            rest,
+            convolution(x, filter, window, *groups, y)?,
+            y,
+        ),
+        (
+            Op::QMatMul {
+                activations,
+                format,
+                epilogue,
+            },
+            [x, data, scales, rest @ ..],
         ) => {
-            let ([batch, _, _, channels], [_, height, width, outputs]) = (axes(x)?, axes(y)?);
-            let ([rows, columns], groups) = (window.kernel.map(|k| k as i64), *groups as i64);
-            (channels.checked_rem(groups)? == 0 && outputs % groups == 0)
-                && filter.is(x.dtype, &[outputs, rows, columns, channels / groups])
-                && y.is(x.dtype, &[batch, height, width, outputs])
-                && epilogue_fits(epilogue, inputs, y)
+            let mut weights = dequantized(*format, data, scales, *x.shape.last()?)?;
+            weights.shape.reverse();
+            !epilogue.scale
+                && epilogue_fits(
+                    epilogue,
+                    rest,
+                    product(&real(*activations, x)?, &weights)?,
+                    y,
+                )
+        }
+        (
+            Op::QConv {
+                activations,
+                window,
+                groups,
+                epilogue,
+            },
+            [x, filter, scales, rest @ ..],
+        ) => {
+            let real_filter = Sized {
+                dtype: DType::F32,
+                ..filter.clone()
+            };
+            let result = convolution(&real(*activations, x)?, &real_filter, window, *groups, y)?;
+            (filter.dtype == DType::I8 && scales.is(DType::F32, &[filter.shape[0], 1]))
+                && (!epilogue.scale && epilogue_fits(epilogue, rest, result, y))
         }
         (Op::Pool { kind, .. }, [x]) => {
             let ([batch, _, _, channels], [_, height, width, _]) = (axes(x)?, axes(y)?);
@@ -167,12 +216,65 @@ fn selection(data: &Sized, indices: &[Sized]) -> Option<Vec<i64>> {
     uniform.then_some([shape, data.shape.get(indices.len()..)?].concat())
 }
 
-fn epilogue_fits(epilogue: &Epilogue, inputs: &[Sized], y: &Sized) -> bool {
-    let [scale, bias, residual] = epilogue.operands(inputs);
-    let expected = [epilogue.scale, epilogue.bias, epilogue.residual];
-    inputs.len() == 2 + expected.into_iter().filter(|&present| present).count()
-        && scale.into_iter().chain(bias).all(|vector| vector.spans(y))
-        && residual.is_none_or(|residual| residual == y)
+fn product(a: &Sized, b: &Sized) -> Option<Sized> {
+    let ([batch @ .., m, k], [other @ .., inner, n]) = (&a.shape[..], &b.shape[..]) else {
+        return None;
+    };
+    let compact =
+        a.dtype == DType::F32 && matches!(b.dtype, DType::F16 | DType::BF16) && other.is_empty();
+    let fits =
+        k == inner && (a.dtype == b.dtype || compact) && (other.is_empty() || other == batch);
+    let (dtype, shape) = (a.dtype, [batch, &[*m, *n]].concat());
+    fits.then_some(Sized { dtype, shape })
+}
+
+/// The result before its epilogue. Its height and width are taken from `y`.
+fn convolution(
+    x: &Sized,
+    filter: &Sized,
+    window: &Window,
+    groups: usize,
+    y: &Sized,
+) -> Option<Sized> {
+    let ([batch, _, _, channels], [_, height, width, outputs]) = (axes(x)?, axes(y)?);
+    let ([rows, columns], groups) = (window.kernel.map(|k| k as i64), groups as i64);
+    let fits = (channels.checked_rem(groups)? == 0 && outputs % groups == 0)
+        && filter.is(x.dtype, &[outputs, rows, columns, channels / groups]);
+    let (dtype, shape) = (x.dtype, vec![batch, height, width, outputs]);
+    fits.then_some(Sized { dtype, shape })
+}
+
+fn dequantized(format: WeightFormat, data: &Sized, scales: &Sized, width: i64) -> Option<Sized> {
+    let [rows, groups] = scales.shape[..].try_into().ok()?;
+    let stored = if format == WeightFormat::Int8 {
+        DType::I8
+    } else {
+        DType::U8
+    };
+    let fits = data.is(stored, &[rows, format.row_size(width as usize) as i64])
+        && (scales.dtype == DType::F32 && width.checked_rem(groups)? == 0);
+    let (dtype, shape) = (DType::F32, vec![rows, width]);
+    fits.then_some(Sized { dtype, shape })
+}
+
+fn real(activations: Activations, x: &Sized) -> Option<Sized> {
+    let is_static = matches!(activations, Activations::Static(_));
+    let (dtype, shape) = (DType::F32, x.shape.clone());
+    (x.dtype == if is_static { DType::I8 } else { dtype }).then_some(Sized { dtype, shape })
+}
+
+fn epilogue_fits(epilogue: &Epilogue, operands: &[Sized], result: Sized, y: &Sized) -> bool {
+    let [scale, bias, residual] = epilogue.operands(operands);
+    operands.len() == epilogue.operand_count()
+        && scale
+            .into_iter()
+            .chain(bias)
+            .all(|vector| vector.spans(&result))
+        && residual.is_none_or(|residual| *residual == result)
+        && y.is(
+            epilogue.quantizer.map_or(result.dtype, |_| DType::I8),
+            &result.shape,
+        )
 }
 
 fn result_type(formula: &Formula, inputs: &[Sized]) -> Option<DType> {
@@ -182,6 +284,8 @@ fn result_type(formula: &Formula, inputs: &[Sized]) -> Option<DType> {
             Term::Input(input) => inputs.get(input)?.dtype == dtype,
             Term::Const(value) => value.cast(dtype) == value || value.to_f64().is_nan(),
             Term::Cast(a) => of(a).is_some(),
+            Term::Quantize(_, a) => of(a)? == DType::F32 && dtype.is_integer(),
+            Term::Dequantize(_, a) => of(a)?.is_integer() && dtype == DType::F32,
             Term::Unary(op, a) => of(a)? == dtype && op.accepts(dtype),
             Term::Binary(op, a, b) => {
                 let result = if op.is_comparison() {

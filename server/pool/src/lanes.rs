@@ -216,7 +216,7 @@ impl Job {
                 return Err(timed_out());
             }
             let started = Instant::now();
-            let outputs = lane.run(work.call, &cancelled)?;
+            let outputs = lane.run(work.call, None, &cancelled)?;
             Ok(Finished {
                 outputs,
                 started,

@@ -24,6 +24,7 @@ pub(crate) fn import(
     method: &Method,
     meta: &MethodMeta,
     examples: &[Vec<usize>],
+    reads: &[Option<i64>],
     node_limit: usize,
 ) -> Result<Graph> {
     let mut importer = Importer {
@@ -33,6 +34,7 @@ pub(crate) fn import(
         shapes: HashMap::new(),
         scalars: HashMap::new(),
     };
+    importer.g.set_reads(reads);
 
     for ((position, input), example) in meta.tensor_inputs().zip(examples) {
         let x = importer.g.input(input.dtype, &input.axes, example)?;

@@ -48,7 +48,12 @@ impl pteron_graph::Program for Program {
         &self.metas
     }
 
-    fn import(&self, method: usize, examples: &[Vec<usize>]) -> Result<Graph> {
+    fn import(
+        &self,
+        method: usize,
+        examples: &[Vec<usize>],
+        reads: &[Option<i64>],
+    ) -> Result<Graph> {
         let Some((method, meta)) = self.methods.get(method).zip(self.metas.get(method)) else {
             let message = format!("the program has no method {method}");
             return Err(Error::new(ErrorKind::NotFound, message));
@@ -62,7 +67,7 @@ impl pteron_graph::Program for Program {
         // Where no shape can vary, shapes that don't fit together are the file's fault.
         let mut axes = meta.tensor_inputs().flat_map(|(_, input)| &input.axes);
         let is_static = axes.all(|axis| matches!(axis, Axis::Fixed(_)));
-        import(method, meta, examples, self.node_limit).map_err(|error| match error.kind() {
+        import(method, meta, examples, reads, self.node_limit).map_err(|error| match error.kind() {
             ErrorKind::InvalidInput if is_static => Error::malformed(error.to_string()),
             _ => error,
         })

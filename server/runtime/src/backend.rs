@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use pteron_compiler::{Binding, Plan, Target};
+use pteron_compiler::{Binding, BoundStep, Plan, Target};
 use pteron_graph::Result;
 use pteron_tensor::Tensor;
 
@@ -9,13 +9,15 @@ use pteron_tensor::Tensor;
 ///
 /// A plan is **compiled** once, **bound** once for each set of shapes, and **launched** step by step.
 /// A backend allocates only what it has been asked the size of, so that the executor can lease it first.
-pub trait Backend: Send + Sync + 'static {
+pub trait Backend: Sized + Send + Sync + 'static {
     /// A plan's kernels, with its weights in the form that they read.
     type Kernels: Send + Sync;
     /// One step at particular shapes.
     type Launch: Send + Sync;
-    /// A lane's arena and its threads or queue. It stays on the thread that opened it.
+    /// A lane's threads or queue. It stays on the thread that opened it.
     type Stream;
+    /// A block of device memory: an arena, or a session's state.
+    type Memory: Send;
     /// One call's tensors, where the kernels can read them.
     type Inputs;
 
@@ -28,17 +30,25 @@ pub trait Backend: Send + Sync + 'static {
 
     fn compile(&self, plan: &Plan, constants: Vec<Tensor>) -> Result<Self::Kernels>;
 
-    /// The step is one whose output has elements.
-    fn bind(&self, kernels: &Self::Kernels, binding: &Binding, step: usize)
-    -> Result<Self::Launch>;
+    fn bind(
+        &self,
+        kernels: &Self::Kernels,
+        binding: &Binding,
+        step: &BoundStep,
+    ) -> Result<Self::Launch>;
 
     /// The bytes that a launch needs after the binding's own, at the end of the arena.
     fn scratch_size(&self, launch: &Self::Launch) -> usize;
 
     fn open_stream(&self) -> Result<Self::Stream>;
 
-    /// Replaces the arena. The contents are not kept.
-    fn resize_arena(&self, stream: &mut Self::Stream, size: usize) -> Result<()>;
+    /// Zeros, aligned to 64 bytes or more.
+    fn allocate(&self, size: usize) -> Result<Self::Memory>;
+
+    fn write(&self, memory: &mut Self::Memory, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Copies bytes to the host, as they are after all launches so far.
+    fn read(&self, memory: &Self::Memory, bytes: Range<usize>) -> Result<Bytes>;
 
     fn copy_in(&self, stream: &mut Self::Stream, inputs: &[Tensor]) -> Result<Self::Inputs>;
 
@@ -47,14 +57,18 @@ pub trait Backend: Send + Sync + 'static {
         stream: &mut Self::Stream,
         kernels: &Self::Kernels,
         launch: &Self::Launch,
-        inputs: &Self::Inputs,
+        memories: Memories<'_, Self>,
     ) -> Result<()>;
-
-    /// Copies bytes of the arena to the host, after all launches so far.
-    fn copy_out(&self, stream: &mut Self::Stream, bytes: Range<usize>) -> Result<Bytes>;
 
     /// Called once a compilation's temporaries have been dropped.
     fn release_freed_memory(&self) {}
+}
+
+/// What a launch reads and writes, beside its kernels' own weights.
+pub struct Memories<'a, B: Backend> {
+    pub inputs: &'a B::Inputs,
+    pub arena: &'a mut B::Memory,
+    pub state: &'a mut B::Memory,
 }
 
 /// The memory that a plan's kernels hold.

@@ -30,6 +30,12 @@ pub trait Device: Send + Sync {
 pub trait Model: Send + Sync {
     fn methods(&self) -> &[MethodMeta];
 
+    /// Whether calls in one session see what earlier ones left.
+    fn is_stateful(&self) -> bool;
+
+    /// Leases and fills the state of a new session.
+    fn open_state(&self) -> Result<Box<dyn State>>;
+
     /// Checks the inputs and finds the plan for their shapes. It is quick enough for an I/O thread.
     fn prepare(&self, method: usize, inputs: &[EValue]) -> Result<Prepared>;
 
@@ -54,12 +60,24 @@ pub enum Prepared {
 /// Checked inputs and the plan for them, ready for a lane of the model's device.
 pub struct Call(pub Box<dyn Any + Send>);
 
+/// What one session keeps between calls, on its model's device. Dropping it returns its lease.
+pub trait State: Any + Send {
+    /// False once a call has failed after it began to write the state. No call may run on it then.
+    fn is_intact(&self) -> bool;
+}
+
 /// Runs one call at a time, in an arena of its own.
 pub trait Lane {
-    /// Returns every output of the method. `cancelled` is asked between steps.
+    /// Returns every output of the method. `cancelled` is asked between steps, until the call
+    /// begins to write its state. Without `state`, the call sees a fresh one and leaves none behind.
     ///
     /// The lane stays usable after an error, and after a panic that the caller catches.
-    fn run(&mut self, call: Call, cancelled: &dyn Fn() -> bool) -> Result<Vec<EValue>>;
+    fn run(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<EValue>>;
 
     /// Gives the arena back, so that its memory can serve something else.
     fn shrink(&mut self);
@@ -74,4 +92,6 @@ pub struct MethodReport {
     pub weights: ByteCount,
     /// Lane memory for a call at the largest shapes.
     pub arena: ByteCount,
+    /// Device memory for each session. All methods share it.
+    pub state: ByteCount,
 }

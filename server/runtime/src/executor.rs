@@ -4,7 +4,7 @@ use pteron_devices::Account;
 use pteron_graph::{Program, Result};
 
 use crate::lane::BackendLane;
-use crate::model::CompiledModel;
+use crate::model::{CompiledModel, SharedModel};
 use crate::{Backend, Device, Lane, Model};
 
 /// Makes a [`Device`] of a [`Backend`].
@@ -20,7 +20,7 @@ impl<B: Backend> Device for Executor<B> {
     fn load(&self, program: Arc<dyn Program>, account: Account) -> Result<Arc<dyn Model>> {
         let model = CompiledModel::load(self.0.clone(), program, account);
         self.0.release_freed_memory();
-        Ok(Arc::new(model?))
+        Ok(Arc::new(SharedModel(Arc::new(model?))))
     }
 
     fn lane_count(&self) -> usize {

@@ -5,18 +5,21 @@
 
 #![forbid(unsafe_code)]
 
+mod arena;
 mod backend;
 mod device;
 mod executor;
 mod lane;
+mod method;
 mod model;
 mod recent;
 mod registry;
 mod signature;
+mod state;
 mod variant;
 
-pub use backend::{Backend, Footprint};
-pub use device::{Call, Device, Lane, MethodReport, Model, Prepared};
+pub use backend::{Backend, Footprint, Memories};
+pub use device::{Call, Device, Lane, MethodReport, Model, Prepared, State};
 pub use executor::Executor;
 pub use registry::{BackendEntry, DeviceOptions, Registry};
 

@@ -1,43 +1,47 @@
-//! A program's methods on one device, and the choice of a plan for each call.
+//! A program's methods on one device.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use pteron_devices::{Account, Lease, MemoryKind};
-use pteron_graph::{Admission, Axis, Error, ErrorKind, MethodMeta, Program, Result, ValueMeta};
+use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Result, ValueMeta};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
-use crate::lane::Job;
-use crate::recent::Recent;
+use crate::method::{Decision, Method};
+use crate::state::{BackendState, StateLayout};
 use crate::variant::Variant;
-use crate::{Backend, Call, MethodReport, Model, Prepared, exhausted, signature};
-
-/// How many plans a method keeps beside the one from its load.
-const EXTRA_VARIANTS: usize = 8;
+use crate::{Backend, Call, MethodReport, Model, Prepared, State, exhausted, signature};
 
 /// A method whose smallest inputs take more bytes than this is not warmed up.
 const MAX_WARM_UP_SIZE: usize = 32 << 20;
 
-/// The values of a plan's symbols for a call, or why no plan can run it.
-type Decision = Result<Vec<i64>>;
+/// How often one call may start again for another plan.
+const MAX_REPLANS: usize = 32;
 
 pub(crate) struct CompiledModel<B: Backend> {
     backend: Arc<B>,
     account: Account,
-    metas: Arc<[MethodMeta]>,
+    metas: Vec<MethodMeta>,
     methods: Vec<Method<B>>,
+    pub(crate) state: Arc<StateLayout>,
     /// Kept only if some call could need another plan.
-    source: Option<(Arc<dyn Program>, Lease)>,
+    program: Option<Arc<dyn Program>>,
+    /// For the program, or for the initial state without it.
+    _host_lease: Lease,
     plans_compiled: AtomicU64,
 }
 
-struct Method<B: Backend> {
-    /// Compiled at load, with the bounds as its example.
-    first: Arc<Variant<B>>,
-    extra: Recent<Variant<B>>,
-    /// Held while a variant is compiled, so that callers with the same need share one.
-    compiling: Mutex<()>,
+/// What a [`Call`] holds.
+pub(crate) struct Job<B: Backend> {
+    pub(crate) model: Arc<CompiledModel<B>>,
+    method: usize,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) variant: Arc<Variant<B>>,
+    pub(crate) symbols: Vec<i64>,
+    /// The values that attempts at the call have read so far.
+    pub(crate) reads: Vec<Option<i64>>,
+    replans: usize,
 }
 
 impl<B: Backend> CompiledModel<B> {
@@ -59,42 +63,76 @@ impl<B: Backend> CompiledModel<B> {
 
         let reserve = |kind, size: usize| account.reserve(kind, size.into()).map_err(exhausted);
         let loading = reserve(MemoryKind::Loading, program.size_in_bytes())?;
-        let mut methods = Vec::new();
-        for (index, meta) in metas.iter_mut().enumerate() {
-            let method = Method::load(&*backend, &*program, index, meta, &account);
-            methods.push(method.map_err(|error| error.at(format_args!("method {}", meta.name)))?);
-        }
+        let compile = |(index, meta): (usize, &mut MethodMeta)| {
+            // An exporter plans memory at the bounds, so a sound program runs there.
+            let graph =
+                program
+                    .import(index, &meta.bounds(), &[])
+                    .map_err(|error| match error.kind() {
+                        ErrorKind::InvalidInput => Error::malformed(error.to_string()),
+                        _ => error,
+                    });
+            let first = graph.and_then(|graph| {
+                signature::refine(meta, &graph);
+                Variant::compile(&*backend, &graph, &account)
+            });
+            (first.map(Method::new)).map_err(|error| error.at(format_args!("method {}", meta.name)))
+        };
+        let methods = (metas.iter_mut().enumerate().map(compile)).collect::<Result<Vec<_>>>()?;
+        let state = Arc::new(StateLayout::new(program.state())?);
         drop(loading);
 
-        let mut source = None;
-        if methods.iter().any(|m| m.first.plan.symbols().can_miss()) {
-            let shared: HashMap<_, _> = methods.iter().flat_map(|m| &m.first.shared).collect();
-            let rest = (program.size_in_bytes()).saturating_sub(shared.into_values().sum());
-            source = Some((program, reserve(MemoryKind::Weights, rest)?));
-        }
+        let program =
+            Some(program).filter(|_| methods.iter().any(|m| m.first.plan.symbols().can_miss()));
+        let shared: HashMap<_, _> = methods.iter().flat_map(|m| &m.first.shared).collect();
+        let held = program.as_ref().map_or(state.initial_size(), |program| {
+            (program.size_in_bytes()).saturating_sub(shared.into_values().sum())
+        });
         Ok(Self {
+            _host_lease: reserve(MemoryKind::Weights, held)?,
             plans_compiled: AtomicU64::new(methods.len() as u64),
-            metas: metas.into(),
             backend,
             account,
+            metas,
             methods,
-            source,
+            state,
+            program,
         })
     }
 
-    fn compile(&self, method: usize, shapes: &[&[usize]]) -> Result<()> {
-        let Some((program, _)) = &self.source else {
+    pub(crate) fn new_state(&self) -> Result<BackendState<B>> {
+        self.state.open(&*self.backend, &self.account)
+    }
+
+    /// The variant for a call, compiled now if there is none.
+    fn plan(
+        &self,
+        method: usize,
+        tensors: &[Tensor],
+        reads: &[Option<i64>],
+    ) -> Result<(Arc<Variant<B>>, Decision)> {
+        let (plans, shapes) = (&self.methods[method], shapes(tensors));
+        let _compiling = plans
+            .compiling
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) = plans.find(&shapes, reads) {
+            return Ok(found);
+        }
+
+        let compiled = self.compile(method, &shapes, reads);
+        self.backend.release_freed_memory();
+        compiled?;
+        (plans.find(&shapes, reads)).ok_or_else(|| Error::internal("a plan misses its own example"))
+    }
+
+    fn compile(&self, method: usize, shapes: &[&[usize]], reads: &[Option<i64>]) -> Result<()> {
+        let Some(program) = &self.program else {
             return Err(Error::internal("a plan is needed, but the program is gone"));
         };
         let examples: Vec<_> = shapes.iter().map(|shape| shape.to_vec()).collect();
-        let graph = program
-            .import(method, &examples)
-            .map_err(|error| match error.kind() {
-                ErrorKind::InvalidInput => {
-                    signature::blame_shapes(&self.metas[method], shapes, error)
-                }
-                _ => error,
-            })?;
+        let graph = (program.import(method, &examples, reads))
+            .map_err(|error| signature::blame(&self.metas[method], shapes, &[], error))?;
 
         let extra = &self.methods[method].extra;
         let variant = loop {
@@ -110,128 +148,82 @@ impl<B: Backend> CompiledModel<B> {
     }
 }
 
-impl<B: Backend> Method<B> {
-    fn load(
-        backend: &B,
-        program: &dyn Program,
-        index: usize,
-        meta: &mut MethodMeta,
-        account: &Account,
-    ) -> Result<Self> {
-        // An exporter plans memory at the bounds, so a sound program runs there.
-        let graph = program
-            .import(index, &meta.bounds())
-            .map_err(|error| match error.kind() {
-                ErrorKind::InvalidInput => Error::malformed(error.to_string()),
-                _ => error,
-            })?;
-        signature::refine(meta, &graph);
-
-        Ok(Self {
-            first: Arc::new(Variant::compile(backend, &graph, account)?),
-            extra: Recent::new(EXTRA_VARIANTS),
-            compiling: Mutex::new(()),
-        })
+impl<B: Backend> Job<B> {
+    pub(crate) fn meta(&self) -> &MethodMeta {
+        &self.model.metas[self.method]
     }
 
-    /// The variant that decides on these shapes.
-    fn find(&self, shapes: &[&[usize]]) -> Option<(Arc<Variant<B>>, Decision)> {
-        let decide = |variant: &Variant<B>| match variant.plan.symbols().admit(shapes) {
-            Admission::Admitted(symbols) => Some(Ok(symbols)),
-            Admission::Refused(error) => Some(Err(error)),
-            Admission::Missed => None,
-        };
-        match decide(&self.first) {
-            Some(decision) => Some((self.first.clone(), decision)),
-            None => self.extra.find(decide),
-        }
+    pub(crate) fn blame(&self, suspects: &[usize], error: Error) -> Error {
+        signature::blame(self.meta(), &shapes(&self.tensors), suspects, error)
     }
 
-    fn admit(&self, shapes: &[Vec<usize>]) -> Option<Vec<i64>> {
-        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
-        match self.first.plan.symbols().admit(&shapes) {
-            Admission::Admitted(symbols) => Some(symbols),
-            _ => None,
+    /// Turns to the plan for the values that have been read.
+    pub(crate) fn replan(&mut self) -> Result<()> {
+        self.replans += 1;
+        if self.replans > MAX_REPLANS {
+            let message = format!("the call's data took it through more than {MAX_REPLANS} plans");
+            return Err(Error::new(ErrorKind::Exhausted, message));
         }
-    }
-
-    /// Small shapes that the first plan admits. Axes with the same bound shrink together.
-    fn small_shapes(&self, meta: &MethodMeta) -> Vec<Vec<usize>> {
-        let axes = || meta.tensor_inputs().map(|(_, tensor)| &tensor.axes);
-        let bounds: BTreeSet<_> = axes().flatten().map(|axis| axis.bound()).collect();
-
-        let mut best = meta.bounds();
-        for bound in bounds {
-            let shrunk = |size: usize| -> Vec<Vec<usize>> {
-                let pick = |(&axis, &now): (&Axis, &usize)| {
-                    if axis == Axis::UpTo(bound) { size } else { now }
-                };
-                let shapes = axes().zip(&best);
-                shapes
-                    .map(|(axes, now)| axes.iter().zip(now).map(pick).collect())
-                    .collect()
-            };
-            let sizes = (0..usize::BITS)
-                .map(|power| 1 << power)
-                .take_while(|&size| size < bound);
-            if let Some(smaller) = sizes
-                .map(shrunk)
-                .find(|shapes| self.admit(shapes).is_some())
-            {
-                best = smaller;
-            }
-        }
-        best
+        let (variant, symbols) = self.model.plan(self.method, &self.tensors, &self.reads)?;
+        self.symbols = symbols.map_err(|error| self.blame(&[], error))?;
+        self.variant = variant;
+        Ok(())
     }
 }
 
-impl<B: Backend> Model for CompiledModel<B> {
+/// The handle that the pool holds. Calls keep the model alive too.
+pub(crate) struct SharedModel<B: Backend>(pub(crate) Arc<CompiledModel<B>>);
+
+impl<B: Backend> SharedModel<B> {
+    fn call(
+        &self,
+        method: usize,
+        tensors: Vec<Tensor>,
+        (variant, symbols): (Arc<Variant<B>>, Decision),
+    ) -> Result<Call> {
+        let blame = |error| signature::blame(&self.0.metas[method], &shapes(&tensors), &[], error);
+        Ok(Call(Box::new(Job {
+            symbols: symbols.map_err(blame)?,
+            model: self.0.clone(),
+            method,
+            tensors,
+            variant,
+            reads: Vec::new(),
+            replans: 0,
+        })))
+    }
+}
+
+impl<B: Backend> Model for SharedModel<B> {
     fn methods(&self) -> &[MethodMeta] {
-        &self.metas
+        &self.0.metas
+    }
+
+    fn is_stateful(&self) -> bool {
+        !self.0.state.slots.is_empty()
+    }
+
+    fn open_state(&self) -> Result<Box<dyn State>> {
+        Ok(Box::new(self.0.new_state()?))
     }
 
     fn prepare(&self, method: usize, inputs: &[EValue]) -> Result<Prepared> {
-        let meta = &self.metas[method];
-        let tensors = signature::check(meta, inputs)?;
-        let shapes: Vec<_> = tensors.iter().map(Tensor::shape).collect();
-        let Some((variant, symbols)) = self.methods[method].find(&shapes) else {
-            return Ok(Prepared::NeedsPlan);
-        };
-
-        let job = Job {
-            symbols: symbols.map_err(|error| signature::blame_shapes(meta, &shapes, error))?,
-            metas: self.metas.clone(),
-            method,
-            variant,
-            tensors,
-        };
-        Ok(Prepared::Ready(Call(Box::new(job))))
+        let tensors = signature::check(&self.0.metas[method], inputs)?;
+        match self.0.methods[method].find(&shapes(&tensors), &[]) {
+            Some(found) => self.call(method, tensors, found).map(Prepared::Ready),
+            None => Ok(Prepared::NeedsPlan),
+        }
     }
 
     fn specialize(&self, method: usize, inputs: &[EValue]) -> Result<Call> {
-        let compiling = self.methods[method].compiling.lock();
-        let _compiling = compiling.unwrap_or_else(PoisonError::into_inner);
-        if let Prepared::Ready(call) = self.prepare(method, inputs)? {
-            return Ok(call);
-        }
-
-        let tensors = signature::check(&self.metas[method], inputs)?;
-        let compiled = self.compile(
-            method,
-            &tensors.iter().map(Tensor::shape).collect::<Vec<_>>(),
-        );
-        self.backend.release_freed_memory();
-        compiled?;
-
-        match self.prepare(method, inputs)? {
-            Prepared::Ready(call) => Ok(call),
-            Prepared::NeedsPlan => Err(Error::internal("a plan misses its own example")),
-        }
+        let tensors = signature::check(&self.0.metas[method], inputs)?;
+        let found = self.0.plan(method, &tensors, &[])?;
+        self.call(method, tensors, found)
     }
 
     fn warm_up_inputs(&self, method: usize) -> Option<Vec<EValue>> {
-        let meta = &self.metas[method];
-        let mut shapes = self.methods[method].small_shapes(meta).into_iter();
+        let meta = &self.0.metas[method];
+        let mut shapes = self.0.methods[method].small_shapes(meta).into_iter();
         let mut room = MAX_WARM_UP_SIZE;
         let input = |input: &ValueMeta| match input {
             ValueMeta::Tensor(tensor) => {
@@ -248,17 +240,30 @@ impl<B: Backend> Model for CompiledModel<B> {
     }
 
     fn report(&self, method: usize) -> MethodReport {
-        let (meta, method) = (&self.metas[method], &self.methods[method]);
-        let largest = method.admit(&meta.bounds());
-        let bound = largest.and_then(|symbols| method.first.bind(&self.backend, symbols).ok());
+        let (meta, method) = (&self.0.metas[method], &self.0.methods[method]);
+        let arena = method.admit(&meta.bounds()).and_then(|symbols| {
+            let mut stages = 0..=method.first.plan.pauses().len();
+            stages.try_fold(0, |most, stage| {
+                let bound =
+                    method
+                        .first
+                        .bind(&self.0.backend, stage, &symbols, &self.0.state.slots);
+                Some(bound.ok()?.arena_size.max(most))
+            })
+        });
         MethodReport {
             plan: method.first.plan.to_string(),
             weights: method.first.weights.bytes(),
-            arena: bound.map_or(usize::MAX, |bound| bound.arena_size).into(),
+            arena: arena.unwrap_or(usize::MAX).into(),
+            state: self.0.state.size().into(),
         }
     }
 
     fn plans_compiled(&self) -> u64 {
-        self.plans_compiled.load(Ordering::Relaxed)
+        self.0.plans_compiled.load(Ordering::Relaxed)
     }
+}
+
+fn shapes(tensors: &[Tensor]) -> Vec<&[usize]> {
+    tensors.iter().map(Tensor::shape).collect()
 }

@@ -1,6 +1,8 @@
 //! Holds calls to a method's signature.
 
-use pteron_graph::{Axis, Error, Graph, MethodMeta, Op, Result, TensorMeta, Type, ValueMeta};
+use pteron_graph::{
+    Axis, Error, ErrorKind, Graph, MethodMeta, Op, Result, TensorMeta, Type, ValueMeta,
+};
 use pteron_tensor::{EValue, Scalar, Tensor};
 
 /// The tensors among `inputs`, if every input is one that the method takes.
@@ -65,8 +67,24 @@ fn misfit(meta: &TensorMeta, tensor: &Tensor) -> Option<String> {
     })
 }
 
-/// Puts the shapes of a call before an operator's complaint about them.
-pub(crate) fn blame_shapes(method: &MethodMeta, shapes: &[&[usize]], error: Error) -> Error {
+/// Says which inputs caused an operator's complaint: the values of the `suspects`, or else the shapes.
+pub(crate) fn blame(
+    method: &MethodMeta,
+    shapes: &[&[usize]],
+    suspects: &[usize],
+    error: Error,
+) -> Error {
+    if error.kind() != ErrorKind::InvalidInput {
+        return error;
+    }
+    let suspects: Vec<_> = (method.tensor_inputs().enumerate())
+        .filter(|(input, _)| suspects.contains(input))
+        .map(|(_, (position, _))| format!("input_{position}"))
+        .collect();
+    if !suspects.is_empty() {
+        return error.at(format_args!("{} has a bad value", suspects.join(" or ")));
+    }
+
     let inputs = method.tensor_inputs().zip(shapes);
     let dynamic =
         inputs.filter(|((_, meta), _)| meta.axes.iter().any(|a| matches!(a, Axis::UpTo(_))));

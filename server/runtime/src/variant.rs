@@ -1,6 +1,7 @@
 //! One compiled plan of a method, and its bindings.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use pteron_compiler::{Binding, Plan};
@@ -10,7 +11,7 @@ use pteron_graph::{Graph, Op, Result};
 use crate::recent::Recent;
 use crate::{Backend, exhausted};
 
-/// How many sets of shapes a plan stays bound to. Binding again takes well under a millisecond.
+/// How many sets of shapes each stage of a plan stays bound to. Binding again takes well under a millisecond.
 const BINDINGS: usize = 16;
 
 /// A method, compiled for the shapes that one set of guards admits.
@@ -20,14 +21,15 @@ pub(crate) struct Variant<B: Backend> {
     pub(crate) weights: Lease,
     /// The size of each of the program's own constants that the kernels share, by its address.
     pub(crate) shared: HashMap<usize, usize>,
-    bindings: Recent<Bound<B>>,
+    /// For each stage.
+    bindings: Vec<Recent<Bound<B>>>,
 }
 
-/// A plan at the shapes of one call.
+/// A stage at the shapes of one call.
 pub(crate) struct Bound<B: Backend> {
     pub(crate) binding: Binding,
-    /// Each step that has something to compute, by its position in the plan.
-    pub(crate) launches: Vec<(usize, B::Launch)>,
+    /// One for each of the binding's steps.
+    pub(crate) launches: Vec<B::Launch>,
     /// The buffers, and the scratch after them.
     pub(crate) arena_size: usize,
 }
@@ -58,31 +60,38 @@ impl<B: Backend> Variant<B> {
         Ok(Self {
             shared: imported.map(|(&address, &size)| (address, size)).collect(),
             kernels: backend.compile(&plan, constants)?,
+            bindings: (0..=plan.pauses().len())
+                .map(|_| Recent::new(BINDINGS))
+                .collect(),
             plan,
             weights,
-            bindings: Recent::new(BINDINGS),
         })
     }
 
-    pub(crate) fn bind(&self, backend: &B, symbols: Vec<i64>) -> Result<Arc<Bound<B>>> {
+    pub(crate) fn bind(
+        &self,
+        backend: &B,
+        stage: usize,
+        symbols: &[i64],
+        slots: &[Range<usize>],
+    ) -> Result<Arc<Bound<B>>> {
         let same = |bound: &Bound<B>| (bound.binding.symbols == symbols).then_some(());
-        if let Some((bound, ())) = self.bindings.find(same) {
+        if let Some((bound, ())) = self.bindings[stage].find(same) {
             return Ok(bound);
         }
 
-        let binding = self.plan.bind(symbols)?;
-        let launches = (binding.steps.iter().enumerate())
-            .filter(|(_, step)| step.output.layout.element_count() > 0)
-            .map(|(step, _)| Ok((step, backend.bind(&self.kernels, &binding, step)?)))
-            .collect::<Result<Vec<_>>>()?;
-        let scratch = launches
+        let binding = self.plan.bind(stage, symbols, slots)?;
+        let launches = (binding
+            .steps
             .iter()
-            .map(|(_, launch)| backend.scratch_size(launch));
+            .map(|step| backend.bind(&self.kernels, &binding, step)))
+        .collect::<Result<Vec<_>>>()?;
+        let scratch = launches.iter().map(|launch| backend.scratch_size(launch));
         let arena_size = binding
             .arena_size
             .saturating_add(scratch.max().unwrap_or(0));
 
-        Ok(self.bindings.insert(Bound {
+        Ok(self.bindings[stage].insert(Bound {
             binding,
             launches,
             arena_size,

@@ -4,11 +4,14 @@
 //! not touched here: the backend multiplies the scale in as it packs them.
 
 use pteron_graph::{BinaryOp, Graph, Op, Result, UnaryOp, Value};
+use pteron_tensor::DType;
 
 use super::epilogue::Contraction;
 use super::fold;
 use crate::Budget;
 use crate::rewrite::{Rewriter, rewrite};
+
+const MAX_CHANNELS: usize = 1 << 20;
 
 pub(super) fn run(graph: &Graph, budget: Budget<'_>) -> Result<Graph> {
     rewrite(graph, |g, x| {
@@ -42,7 +45,12 @@ fn absorb(
     let Some(mut contraction) = Contraction::open(g, source).filter(Contraction::is_affine) else {
         return Ok(None);
     };
-    let Some(vector) = g.as_vector(operand)?.filter(|&v| g.is_constant(v)) else {
+    let vector = g.as_vector(operand)?;
+    // A number that is spread over a vast axis would be folded into a vast vector.
+    let stored = |&v: &Value| {
+        g.is_constant(v) && g.graph().symbols().hint(&g[v].ty.shape[0]) <= MAX_CHANNELS
+    };
+    let Some(vector) = vector.filter(stored) else {
         return Ok(None);
     };
 
@@ -58,7 +66,7 @@ fn absorb(
     if op == BinaryOp::Mul {
         let weights = g[source].inputs[1];
         let batched = matches!(g[source].op, Op::MatMul(_)) && g.rank(weights) > 2;
-        if batched || !g.is_constant(weights) {
+        if batched || g.dtype(weights) != DType::F32 || !g.is_constant(weights) {
             return Ok(None);
         }
         contraction.scale = Some(combine(g, contraction.scale)?);

@@ -1,7 +1,9 @@
-//! Moves a residual add and an activation into the contraction that they follow, where they are
+//! Moves a residual add, an activation and a quantization into the contraction that they follow, where they are
 //! applied while the result is still in registers.
 
-use pteron_graph::{Activation, BinaryOp, Epilogue, Graph, Node, Op, Result, Term, UnaryOp, Value};
+use pteron_graph::{
+    Activation, BinaryOp, Epilogue, Graph, Node, Op, Quantizer, Result, Term, UnaryOp, Value,
+};
 use pteron_tensor::{DType, Scalar};
 
 use crate::rewrite::{Rewriter, rewrite};
@@ -10,7 +12,8 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |g, x| {
         let fused = residual(g, x)
             .or_else(|| clamp(g, x))
-            .or_else(|| activation(g, x));
+            .or_else(|| activation(g, x))
+            .or_else(|| quantize(g, x));
         fused.map(|contraction| contraction.build(g)).transpose()
     })
 }
@@ -22,6 +25,7 @@ pub(super) struct Contraction {
     pub(super) bias: Option<Value>,
     residual: Option<Value>,
     activation: Option<Activation>,
+    quantizer: Option<Quantizer>,
 }
 
 impl Contraction {
@@ -36,6 +40,7 @@ impl Contraction {
             bias,
             residual,
             activation: epilogue.activation,
+            quantizer: None,
         })
     }
 
@@ -46,15 +51,17 @@ impl Contraction {
 
     pub(super) fn build(self, g: &mut Rewriter) -> Result<Value> {
         let mut node = self.node;
-        if let Op::MatMul(epilogue) | Op::Conv { epilogue, .. } = &mut node.op {
+        if let Some(epilogue) = node.op.epilogue_mut() {
+            node.inputs
+                .truncate(node.inputs.len() - epilogue.operand_count());
             *epilogue = Epilogue {
                 scale: self.scale.is_some(),
                 bias: self.bias.is_some(),
                 residual: self.residual.is_some(),
                 activation: self.activation,
+                quantizer: self.quantizer,
             };
         }
-        node.inputs.truncate(2);
         node.inputs
             .extend([self.scale, self.bias, self.residual].into_iter().flatten());
         g.set_origin(node.origin);
@@ -111,4 +118,16 @@ fn activation(g: &Rewriter, x: Value) -> Option<Contraction> {
     let mut contraction = Contraction::open(g, g[x].inputs[0])?;
     let earlier = contraction.activation.replace(Activation::Unary(op));
     earlier.is_none().then_some(contraction)
+}
+
+fn quantize(g: &Rewriter, x: Value) -> Option<Contraction> {
+    let Term::Quantize(quantizer, _) = g.as_term(x)? else {
+        return None;
+    };
+    let mut contraction = Contraction::open(g, g[x].inputs[0])?;
+    contraction.quantizer = Some(quantizer);
+    contraction.node.ty.dtype = DType::I8;
+
+    let integer = matches!(contraction.node.op, Op::QMatMul { .. } | Op::QConv { .. });
+    (integer && g.dtype(x) == DType::I8 && quantizer.fits_int8()).then_some(contraction)
 }

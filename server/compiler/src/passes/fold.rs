@@ -7,20 +7,31 @@ use pteron_graph::{Graph, Op, Result, Value, reference};
 use pteron_tensor::Tensor;
 
 use crate::Budget;
-use crate::pattern::base;
+use crate::pattern::{base, view_chain};
 use crate::rewrite::{Rewriter, rewrite};
 
 /// A result of up to this many elements is folded even if it is larger than its operands.
 const SMALL: usize = 1 << 18;
 
-/// Multiply-adds or taps. Past this a node is left to the kernels, which are far faster.
-const MAX_WORK: usize = 1 << 24;
+/// The elements, taps and multiply-adds that one graph may spend beyond a few passes over its
+/// constants. What would take more is left to the kernels, which are far faster.
+const ALLOWANCE: usize = 1 << 25;
 
 pub(super) fn run(graph: &Graph, budget: Budget<'_>) -> Result<Graph> {
+    let stored = graph.nodes().map(|(_, node)| match &node.op {
+        Op::Const(constant) => constant.0.len(),
+        _ => 0,
+    });
+    let mut allowance = ALLOWANCE + 16 * stored.sum::<usize>();
+
     rewrite(graph, |g, x| {
-        match is_foldable(g, x) && is_worthwhile(g, x) {
-            true => fold(g, x, budget),
-            false => Ok(None),
+        let work = (is_foldable(g, x) && stays_small(g, x)).then(|| work(g, x));
+        match work.and_then(|work| allowance.checked_sub(work)) {
+            Some(rest) => {
+                allowance = rest;
+                fold(g, x, budget)
+            }
+            None => Ok(None),
         }
     })
 }
@@ -44,38 +55,47 @@ pub(super) fn now(g: &mut Rewriter, x: Value, budget: Budget<'_>) -> Result<Valu
 
 fn is_foldable(g: &Rewriter, x: Value) -> bool {
     let node = &g[x];
-    !(node.op.is_view() || matches!(node.op, Op::Input(_) | Op::Const(_) | Op::Size(_)))
-        && node.ty.fixed_shape().is_some()
-        && node.inputs.iter().all(|&input| g.is_constant(input))
+    let computes = match node.op {
+        Op::Store(_) | Op::Read(_) => false,
+        ref op => *op == Op::Iota || !(op.is_view() || node.inputs.is_empty()),
+    };
+    computes && node.symbols().is_empty() && node.inputs.iter().all(|&input| g.is_constant(input))
 }
 
-fn is_worthwhile(g: &Rewriter, x: Value) -> bool {
-    let inputs = &g[x].inputs;
-    let stored = inputs.iter().map(|&x| count(g, base(g.graph(), x)));
-    let limit = stored.fold(0, usize::saturating_add).max(SMALL);
+/// Whether neither the result nor an operand is much larger than what is stored for the operands.
+fn stays_small(g: &Rewriter, x: Value) -> bool {
+    let stored = g[x].inputs.iter().map(|&x| count(g, base(g.graph(), x)));
+    let limit = stored
+        .fold(0, usize::saturating_add)
+        .saturating_mul(2)
+        .max(SMALL);
+    touched(g, x).all(|x| count(g, x) <= limit)
+}
 
+fn work(g: &Rewriter, x: Value) -> usize {
+    let inputs = &g[x].inputs;
+    let hint = |dim| g.graph().symbols().hint(dim);
     let per_element = match &g[x].op {
-        Op::MatMul(_) => count(g, inputs[0])
-            .checked_div(rows(g, inputs[0]))
-            .unwrap_or(0),
-        Op::Conv { .. } | Op::Attention(_) => count(g, inputs[1]),
+        Op::MatMul(_) | Op::QMatMul { .. } => g[inputs[0]].ty.shape.last().map_or(1, hint),
+        Op::Conv { .. } | Op::QConv { .. } | Op::Attention(_) => count(g, inputs[1]),
         Op::Pool { window, .. } => window.kernel[0] * window.kernel[1],
         _ => 0,
     };
-    let views = inputs
-        .iter()
-        .flat_map(|&x| crate::pattern::view_chain(g.graph(), x));
-    views.chain([x]).all(|x| count(g, x) <= limit)
-        && per_element.saturating_mul(count(g, x)) <= MAX_WORK
+    let passes = touched(g, x).map(|x| count(g, x));
+    passes.fold(
+        per_element.saturating_mul(count(g, x)),
+        usize::saturating_add,
+    )
+}
+
+/// The tensors that folding `x` reads or makes.
+fn touched(g: &Rewriter, x: Value) -> impl Iterator<Item = Value> {
+    let views = g[x].inputs.iter().flat_map(|&x| view_chain(g.graph(), x));
+    views.chain([x])
 }
 
 fn count(g: &Rewriter, x: Value) -> usize {
     g.graph().symbols().hint(&g[x].ty.element_count())
-}
-
-fn rows(g: &Rewriter, x: Value) -> usize {
-    let shape = g[x].ty.fixed_shape().unwrap_or_default();
-    shape.iter().rev().skip(1).product()
 }
 
 /// `None` if the node fails, as with an index out of range. Calls then report that.

@@ -28,7 +28,7 @@ fn leader(g: &Rewriter, node: &Node) -> Option<usize> {
     let inputs = node.inputs.iter().enumerate();
     let full = inputs.filter(|&(_, &x)| g[x].op != Op::Broadcast);
     full.map(|(position, &x)| (base(g.graph(), x), position))
-        .filter(|&(base, _)| !matches!(g[base].op, Op::Const(_) | Op::Input(_)))
+        .filter(|&(base, _)| !matches!(g[base].op, Op::Const(_) | Op::Input(_) | Op::State(_)))
         .max()
         .map(|(_, position)| position)
 }

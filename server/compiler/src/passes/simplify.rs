@@ -1,6 +1,7 @@
 //! Local rules that remove work and give the later passes one form to look for.
 
-use pteron_graph::{BinaryOp, Dim, Graph, Op, Result, Term, Type, UnaryOp, Value};
+use pteron_graph::{BinaryOp, Dim, Graph, Op, PoolKind, Result, Term, Type, UnaryOp, Value};
+use pteron_tensor::DType;
 
 use super::fold;
 use crate::rewrite::{Rewriter, rewrite};
@@ -16,7 +17,13 @@ fn simplify(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
     if let Some(same) = neutral(g, x).or_else(|| round_trip(g, x)) {
         return Ok(Some(same));
     }
-    for rule in [map_before_broadcast, fold::single_element, small_power] {
+    for rule in [
+        map_before_broadcast,
+        fold::single_element,
+        small_power,
+        requantized,
+        integer_max_pool,
+    ] {
         if let Some(simpler) = rule(g, x)? {
             return Ok(Some(simpler));
         }
@@ -89,4 +96,37 @@ fn small_power(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
         }
         _ => return Ok(None),
     }))
+}
+
+/// Quantizing what was just dequantized in the same way gives the integers back.
+fn requantized(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
+    let Some(Term::Quantize(quantizer, _)) = g.as_term(x) else {
+        return Ok(None);
+    };
+    let whole = g.dtype(x) == DType::I8 && (quantizer.least, quantizer.greatest) == (-128, 127);
+    let source = g.as_int8(g[x].inputs[0])?;
+    Ok(source.and_then(|(affine, q)| (whole && affine == quantizer.affine).then_some(q)))
+}
+
+/// Dequantizing keeps the order, so the maximum can be taken of the integers.
+fn integer_max_pool(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
+    let node = g[x].clone();
+    let Op::Pool {
+        kind: PoolKind::Max,
+        window,
+    } = node.op
+    else {
+        return Ok(None);
+    };
+    let never_empty = |axis: usize| {
+        window.dilation[axis] == 1
+            && window.pad_before[axis].max(window.pad_after[axis]) < window.kernel[axis]
+    };
+    match g.as_int8(node.inputs[0])? {
+        Some((affine, q)) if never_empty(0) && never_empty(1) => {
+            let pooled = g.push(node.op, vec![q], Type::new(DType::I8, node.ty.shape))?;
+            g.dequantize(pooled, affine).map(Some)
+        }
+        _ => Ok(None),
+    }
 }

@@ -1,38 +1,61 @@
 //! What a backend runs: kernel steps that read and write strided views of buffers.
 
+mod analysis;
 mod bind;
 mod memory;
 mod schedule;
 
 use std::fmt;
+use std::ops::Range;
 
-use pteron_graph::{Dim, Op, Origin, Shape, Symbols};
+use pteron_graph::{Dim, Op, Origin, Shape, Symbol, Symbols};
 use pteron_tensor::DType;
 
+use self::analysis::Path;
 pub use self::bind::{Binding, BoundStep};
 pub(crate) use self::schedule::schedule;
 use crate::{Access, Layout};
 
 /// A compiled graph. Its sizes are symbolic, so it serves all shapes that its symbols admit.
+///
+/// Its pauses divide it into stages. Most plans have none, and so one stage.
 #[derive(Clone, Debug)]
 pub struct Plan {
     symbols: Symbols,
     steps: Vec<Step>,
+    pauses: Vec<Pause>,
     buffers: Vec<Buffer>,
     /// Dense views of buffers.
     outputs: Vec<View<Dim>>,
 }
 
-/// One kernel launch. The operator is never an input, a constant, a view or a concatenation.
+/// One kernel launch. The operator computes: it is no view, concatenation, branch, state or read.
+///
+/// A scatter has no `data` among its inputs. The output holds that already, and may have any strides.
+/// A step that fails with an invalid input has written nothing that outlives the call.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub op: Op,
     pub inputs: Vec<View<Dim>>,
-    /// Lies in a buffer that no input does. It is dense, unless a copy fills part of a concatenation.
+    /// Lies in a buffer or slot that no input does. It is dense, unless a copy fills part of a concatenation.
     pub output: View<Dim>,
     pub origin: Origin,
     /// The graph's inputs whose values can make this step fail.
     pub suspects: Vec<usize>,
+    path: Path,
+}
+
+/// A place between steps where the host reads a symbol's value from the device.
+#[derive(Clone, Debug)]
+pub struct Pause {
+    pub symbol: Symbol,
+    /// The graph's inputs that the value depends on.
+    pub suspects: Vec<usize>,
+    view: View<Dim>,
+    path: Path,
+    /// How many steps and buffers come before it.
+    steps: usize,
+    buffers: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +72,8 @@ pub enum Storage {
     Constant(usize),
     /// A stretch of the lane's arena.
     Buffer(usize),
+    /// A slot of the session's state.
+    State(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +92,18 @@ impl Plan {
 
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    pub fn pauses(&self) -> &[Pause] {
+        &self.pauses
+    }
+}
+
+impl View<usize> {
+    /// The bytes of its storage from the first element to the last.
+    pub fn bytes(&self) -> Range<usize> {
+        let (end, size) = (self.layout.end(), self.dtype.size());
+        self.layout.offset.min(end) * size..end.saturating_mul(size)
     }
 }
 
@@ -99,6 +136,7 @@ impl fmt::Display for View<Dim> {
             Storage::Input(input) => write!(f, "{mark}in{input}"),
             Storage::Constant(constant) => write!(f, "{mark}c{constant}"),
             Storage::Buffer(buffer) => write!(f, "{mark}b{buffer}"),
+            Storage::State(slot) => write!(f, "{mark}state{slot}"),
         }
     }
 }
@@ -106,12 +144,39 @@ impl fmt::Display for View<Dim> {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.symbols)?;
-        for Step {
-            op, inputs, output, ..
-        } in &self.steps
-        {
-            let (dtype, shape) = (output.dtype, Shape(&output.layout.shape));
-            writeln!(f, "{output}: {dtype}{shape} = {op} {}", Shape(inputs))?;
+        let condition = |&(symbol, taken): &(Symbol, bool)| {
+            format!(
+                "{} {}: ",
+                if taken { "if" } else { "unless" },
+                Dim::from(symbol)
+            )
+        };
+        let prefix = |path: &Path| path.iter().map(condition).collect::<String>();
+
+        let mut pauses = self.pauses.iter().peekable();
+        for position in 0..=self.steps.len() {
+            while let Some(Pause {
+                symbol, view, path, ..
+            }) = pauses.next_if(|p| p.steps == position)
+            {
+                writeln!(f, "{}{} = read {view}", prefix(path), Dim::from(*symbol))?;
+            }
+            if let Some(Step {
+                op,
+                inputs,
+                output,
+                path,
+                ..
+            }) = self.steps.get(position)
+            {
+                let (dtype, shape) = (output.dtype, Shape(&output.layout.shape));
+                writeln!(
+                    f,
+                    "{}{output}: {dtype}{shape} = {op} {}",
+                    prefix(path),
+                    Shape(inputs)
+                )?;
+            }
         }
         writeln!(f, "return {}", Shape(&self.outputs))
     }

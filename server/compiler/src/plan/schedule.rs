@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use pteron_graph::{Dim, Formula, Graph, Node, Op, Origin, Result, Type, Value};
+use pteron_graph::{Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
 use pteron_tensor::Tensor;
 
-use super::{Buffer, Plan, Step, Storage, View};
+use super::analysis::{self, Path};
+use super::{Buffer, Pause, Plan, Step, Storage, View};
 use crate::{Access, Budget, Layout, Target};
+
+/// A constant that repeats its elements is written out only up to this many.
+const MAX_SPREAD: usize = 1 << 20;
 
 /// A message names no more inputs than this as the cause of a failure.
 const MAX_SUSPECTS: usize = 4;
@@ -20,6 +24,7 @@ pub(crate) fn schedule(
         plan: Plan {
             symbols: graph.symbols().clone(),
             steps: Vec::new(),
+            pauses: Vec::new(),
             buffers: Vec::new(),
             outputs: Vec::new(),
         },
@@ -28,15 +33,17 @@ pub(crate) fn schedule(
         sources: Vec::new(),
         copies: HashMap::new(),
         origin: Origin::default(),
+        path: Path::new(),
         target,
         budget,
     };
-    for (_, node) in graph.nodes() {
-        scheduler.add(node)?;
+    let in_place = analysis::scatters_in_place(graph);
+    for ((value, node), path) in graph.nodes().zip(analysis::paths(graph)) {
+        scheduler.path = path;
+        scheduler.add(node, in_place.contains(&value))?;
     }
-    for output in graph.outputs() {
-        scheduler.add_output(*output);
-    }
+    scheduler.path.clear();
+    scheduler.finish(graph);
     Ok((scheduler.plan, scheduler.constants))
 }
 
@@ -48,14 +55,16 @@ struct Scheduler<'a> {
     /// Some of the inputs that each value's elements depend on.
     sources: Vec<BTreeSet<usize>>,
     /// The dense copy of each view that has needed one.
-    copies: HashMap<View<Dim>, View<Dim>>,
+    copies: HashMap<(View<Dim>, Path), View<Dim>>,
     origin: Origin,
+    /// The branches that the steps being added lie in.
+    path: Path,
     target: &'a Target,
     budget: Budget<'a>,
 }
 
 impl Scheduler<'_> {
-    fn add(&mut self, node: &Node) -> Result<()> {
+    fn add(&mut self, node: &Node, in_place: bool) -> Result<()> {
         self.origin = node.origin.clone();
         let mut sources = self.sources_of(&node.inputs);
         let view = match &node.op {
@@ -64,6 +73,11 @@ impl Scheduler<'_> {
                 dense(Storage::Input(*input), &node.ty)
             }
             Op::Const(constant) => self.constant(constant.0.clone(), &node.ty),
+            Op::State(slot) => dense(Storage::State(*slot), &node.ty),
+            Op::Store(_) => self.views[node.inputs[0].index()].clone(),
+            Op::Read(symbol) => self.pause(node, *symbol),
+            Op::If(symbol) => self.branch(node, *symbol),
+            Op::Scatter { .. } => self.scatter(node, in_place)?,
             Op::Concat { axis } => self.concat(node, *axis),
             op if op.is_view() => self.view(node)?,
             _ => self.compute(node)?,
@@ -73,13 +87,77 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    fn add_output(&mut self, output: Value) {
-        let mut view = self.views[output.index()].clone();
+    /// Reads all that the call gives or stores out of the state, and only then writes the state.
+    fn finish(&mut self, graph: &Graph) {
+        let mut stores = Vec::new();
+        for &output in graph.outputs() {
+            let view = self.views[output.index()].clone();
+            let Op::Store(slot) = graph[output].op else {
+                let view = self.in_buffer(view, usize::MAX);
+                self.plan.outputs.push(view);
+                continue;
+            };
+            let place = dense(Storage::State(slot), &graph[output].ty);
+            match view.storage {
+                Storage::State(own) if own == slot && view.layout.allows(Access::Dense) => {}
+                Storage::State(_) => stores.push((self.copy(view), place)),
+                _ => stores.push((view, place)),
+            }
+        }
+        for (view, place) in stores {
+            self.copy_into(view, place);
+        }
+    }
+
+    /// The same elements where the host can read them, until a step.
+    fn in_buffer(&mut self, mut view: View<Dim>, until: usize) -> View<Dim> {
         if !(matches!(view.storage, Storage::Buffer(_)) && view.layout.allows(Access::Dense)) {
             view = self.copy(view);
         }
-        self.touch(&view, usize::MAX);
-        self.plan.outputs.push(view);
+        self.touch(&view, until);
+        view
+    }
+
+    fn pause(&mut self, node: &Node, symbol: Symbol) -> View<Dim> {
+        let value = self.views[node.inputs[0].index()].clone();
+        let view = self.in_buffer(value, self.plan.steps.len());
+        self.plan.pauses.push(Pause {
+            symbol,
+            suspects: self.sources_of(&node.inputs).into_iter().collect(),
+            view: view.clone(),
+            path: self.path.clone(),
+            steps: self.plan.steps.len(),
+            buffers: self.plan.buffers.len(),
+        });
+        view
+    }
+
+    fn branch(&mut self, node: &Node, symbol: Symbol) -> View<Dim> {
+        let result = self.buffer(&node.ty);
+        for (input, taken) in node.inputs.iter().zip([true, false]) {
+            let view = self.views[input.index()].clone();
+            let place = dense(
+                result.storage,
+                &Type::new(view.dtype, view.layout.shape.clone()),
+            );
+            self.path.push((symbol, taken));
+            self.copy_into(view, place);
+            self.path.pop();
+        }
+        result
+    }
+
+    fn scatter(&mut self, node: &Node, in_place: bool) -> Result<View<Dim>> {
+        let mut inputs = self.operands(node)?;
+        let mut data = inputs.remove(0);
+        if !in_place || matches!(data.storage, Storage::Input(_) | Storage::Constant(_)) {
+            data = self.copy(data);
+        }
+
+        // A view now stands for other contents than when it was copied.
+        self.copies.clear();
+        self.step(node.op.clone(), inputs, data.clone(), &node.inputs[2..]);
+        Ok(data)
     }
 
     fn view(&mut self, node: &Node) -> Result<View<Dim>> {
@@ -104,7 +182,8 @@ impl Scheduler<'_> {
         whole
     }
 
-    fn compute(&mut self, node: &Node) -> Result<View<Dim>> {
+    /// A node's inputs, in layouts that its kernel reads.
+    fn operands(&mut self, node: &Node) -> Result<Vec<View<Dim>>> {
         let view = |x: &Value| self.views[x.index()].clone();
         let mut inputs: Vec<_> = node.inputs.iter().map(view).collect();
         for position in 0..inputs.len() {
@@ -113,35 +192,39 @@ impl Scheduler<'_> {
                 inputs[position] = self.densify(inputs[position].clone())?;
             }
         }
+        Ok(inputs)
+    }
 
-        let checked = match node.op {
-            Op::Gather { .. } => &node.inputs[1..],
-            Op::Scatter { .. } => &node.inputs[2..],
-            _ => &node.inputs[..],
-        };
-        let suspects = self.sources_of(checked).into_iter().collect();
-        let output = self.buffer(&node.ty);
-        self.step(node.op.clone(), inputs, output.clone(), suspects);
+    fn compute(&mut self, node: &Node) -> Result<View<Dim>> {
+        let (inputs, output) = (self.operands(node)?, self.buffer(&node.ty));
+        let unchecked = usize::from(matches!(node.op, Op::Gather { .. }));
+        self.step(
+            node.op.clone(),
+            inputs,
+            output.clone(),
+            &node.inputs[unchecked..],
+        );
         Ok(output)
     }
 
-    /// A dense view of the same elements. A constant is rearranged now, unless that makes it larger.
+    /// A dense view of the same elements. A constant is rearranged now, unless that makes it vast.
     fn densify(&mut self, view: View<Dim>) -> Result<View<Dim>> {
-        if let Some(copy) = self.copies.get(&view) {
+        let key = (view.clone(), self.path.clone());
+        if let Some(copy) = self.copies.get(&key) {
             return Ok(copy.clone());
         }
         let copy = match view.as_constant() {
             Some((constant, layout))
-                if layout.element_count() <= self.constants[constant].len() =>
+                if layout.element_count() <= self.constants[constant].len().max(MAX_SPREAD) =>
             {
                 (self.budget)(layout.element_count() * view.dtype.size())?;
                 let tensor =
                     self.constants[constant].strided(layout.offset, &layout.shape, &layout.strides);
                 self.constant(tensor, &Type::new(view.dtype, view.layout.shape.clone()))
             }
-            _ => self.copy(view.clone()),
+            _ => self.copy(view),
         };
-        self.copies.insert(view, copy.clone());
+        self.copies.insert(key, copy.clone());
         Ok(copy)
     }
 
@@ -153,10 +236,11 @@ impl Scheduler<'_> {
 
     fn copy_into(&mut self, view: View<Dim>, output: View<Dim>) {
         let copy = Op::Map(Formula::identity(view.dtype));
-        self.step(copy, vec![view], output, Vec::new());
+        self.step(copy, vec![view], output, &[]);
     }
 
-    fn step(&mut self, op: Op, inputs: Vec<View<Dim>>, output: View<Dim>, suspects: Vec<usize>) {
+    /// `checked` are the inputs whose values the step can refuse.
+    fn step(&mut self, op: Op, inputs: Vec<View<Dim>>, output: View<Dim>, checked: &[Value]) {
         for view in inputs.iter().chain([&output]) {
             self.touch(view, self.plan.steps.len());
         }
@@ -165,7 +249,8 @@ impl Scheduler<'_> {
             inputs,
             output,
             origin: self.origin.clone(),
-            suspects,
+            suspects: self.sources_of(checked).into_iter().collect(),
+            path: self.path.clone(),
         });
     }
 

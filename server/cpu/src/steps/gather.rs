@@ -1,40 +1,76 @@
 //! Checks every index, and then copies the rows that they select.
 
 use bytemuck::cast_slice_mut;
-use pteron_compiler::BoundStep;
+use pteron_compiler::{BoundStep, Layout, View};
+use pteron_graph::Result;
 use pteron_graph::reference::resolve_index;
 
 use super::{GRAIN, Routine};
+use crate::context::Memory;
 use crate::walk::{Walk, with_word};
 
-pub(super) fn bind(wrap: bool, step: &BoundStep) -> Routine {
-    let (data, indices) = (step.inputs[0].layout.clone(), &step.inputs[1..]);
-    let walks: Vec<_> = (indices.iter())
-        .map(|index| Walk::new(&index.layout.shape, &index.layout.strides))
-        .collect();
-    let entries = indices[0].layout.element_count();
+/// The rows of some data that a step's inputs, from the second on, select.
+pub(super) struct Selection {
+    data: Layout<usize>,
+    indices: Vec<Walk>,
+    entries: usize,
+    wrap: bool,
+    pub(super) row: Walk,
+    pub(super) width: usize,
+}
 
-    let row = Walk::new(&data.shape[walks.len()..], &data.strides[walks.len()..]);
-    let width: usize = data.shape[walks.len()..].iter().product();
-    let rows_per_task = GRAIN.div_ceil(width);
+impl Selection {
+    pub(super) fn new(data: &Layout<usize>, indices: &[View<usize>], wrap: bool) -> Self {
+        let (shape, strides) = (&data.shape[indices.len()..], &data.strides[indices.len()..]);
+        let walk = |index: &View<usize>| Walk::new(&index.layout.shape, &index.layout.strides);
+        Self {
+            data: data.clone(),
+            indices: indices.iter().map(walk).collect(),
+            entries: indices[0].layout.element_count(),
+            wrap,
+            row: Walk::new(shape, strides),
+            width: shape.iter().product(),
+        }
+    }
 
-    with_word!(step.output.dtype, T => Routine::new(entries * size_of::<usize>(), move |cx| {
-        let starts: &mut [usize] = cast_slice_mut(cx.scratch);
+    pub(super) fn scratch_size(&self) -> usize {
+        self.entries * size_of::<usize>()
+    }
+
+    /// Where each selected row starts.
+    pub(super) fn resolve<'a>(
+        &self,
+        memory: Memory<'_>,
+        scratch: &'a mut [u8],
+    ) -> Result<&'a [usize]> {
+        if scratch.is_empty() {
+            return Ok(&[]);
+        }
+        let starts: &mut [usize] = cast_slice_mut(scratch);
         starts.fill(0);
-        for (axis, walk) in walks.iter().enumerate() {
-            let index = cx.memory.read::<i64>(1 + axis);
+        for (axis, walk) in self.indices.iter().enumerate() {
+            let (index, size) = (memory.read::<i64>(1 + axis), self.data.shape[axis]);
             for (entry, start) in starts.iter_mut().enumerate() {
-                let position = resolve_index(index[walk.offset(entry)], data.shape[axis], wrap)?;
-                *start += position * data.strides[axis];
+                *start += resolve_index(index[walk.offset(entry)], size, self.wrap)?
+                    * self.data.strides[axis];
             }
         }
+        Ok(starts)
+    }
+}
 
+pub(super) fn bind(wrap: bool, step: &BoundStep) -> Routine {
+    let selection = Selection::new(&step.inputs[0].layout, &step.inputs[1..], wrap);
+    let (width, rows_per_task) = (selection.width, GRAIN.div_ceil(selection.width));
+
+    with_word!(step.output.dtype, T => Routine::new(selection.scratch_size(), move |cx| {
+        let starts = selection.resolve(cx.memory, cx.scratch)?;
         let (source, output) = (cx.memory.read::<T>(0), cast_slice_mut(cx.output));
         cx.threads.for_each_chunk(output, rows_per_task * width, &|task, rows| {
             for (line, &start) in rows.chunks_mut(width).zip(&starts[task * rows_per_task..]) {
                 match line {
                     [only] => *only = source[start],
-                    _ => row.read(&source[start..], 0, line),
+                    _ => selection.row.read(&source[start..], 0, line),
                 }
             }
         });

@@ -96,6 +96,14 @@ impl Interpreter {
                     with_element!(dtype, T => cast_slice_mut(into).fill(T::from_scalar(value)));
                 }
                 Term::Cast(a) => cast(operand(a), (into, dtype)),
+                Term::Quantize(quantizer, a) => with_element!(dtype, T => {
+                    let pairs = cast_slice_mut::<_, T>(into).iter_mut().zip(cast_slice(operand(a).0));
+                    pairs.for_each(|(q, &x)| *q = T::from_scalar(quantizer.quantize(x).into()));
+                }),
+                Term::Dequantize(affine, a) => with_element!(operand(a).1, T => {
+                    let pairs = cast_slice_mut(into).iter_mut().zip(cast_slice::<_, T>(operand(a).0));
+                    pairs.for_each(|(x, q)| *x = affine.dequantize(q.to_scalar().to_i64()));
+                }),
                 Term::Unary(op, a) => unary(op, operand(a), into),
                 Term::Binary(op, a, b) => binary(op, operand(a), operand(b).0, into)?,
                 Term::Select(c, a, b) => with_word!(dtype, T => {

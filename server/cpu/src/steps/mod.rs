@@ -7,11 +7,12 @@ mod map;
 mod packing;
 mod plain;
 mod rows;
+mod scatter;
 
 use std::sync::Arc;
 
 use pteron_compiler::{Access, BoundStep, Target, View};
-use pteron_graph::{Dim, Op, PoolKind, Reduction, Result};
+use pteron_graph::{Dim, Epilogue, Op, PoolKind, Reduction, Result};
 use pteron_tensor::DType;
 
 pub(crate) use self::packing::{Packed, Packing};
@@ -28,9 +29,8 @@ const GRAIN: usize = 1 << 14;
 
 fn access(op: &Op, inputs: &[View<Dim>], position: usize) -> Access {
     match (op, position) {
-        (Op::Map(_) | Op::Gather { .. }, _) | (Op::MatMul(_) | Op::Conv { .. }, 1) => {
-            Access::Strided
-        }
+        (Op::Map(_) | Op::Gather { .. } | Op::Scatter { .. }, _)
+        | (Op::MatMul(_) | Op::Conv { .. }, 1) => Access::Strided,
         (Op::MatMul(_), 0) if inputs[1].layout.shape.len() == 2 => Access::Rows,
         (Op::MatMul(_), 0) => Access::Strided,
         (Op::Attention(_), _) => Access::Lines,
@@ -80,8 +80,11 @@ impl Kernel {
             Op::Map(ref formula) if formula.is_identity() => copy::bind(step),
             Op::Map(ref formula) => map::bind(formula, step, threads),
             Op::Gather { wrap } => gather::bind(wrap, step),
+            Op::Scatter { wrap, combine } => scatter::bind(wrap, combine, step),
 
-            Op::MatMul(epilogue) if tuned && (weights.is_some() || !epilogue.scale) => {
+            Op::MatMul(epilogue)
+                if tuned && (weights.is_some() || is_plain_product(epilogue, step)) =>
+            {
                 contract::matmul(epilogue, weights, step, threads)
             }
             Op::Conv {
@@ -108,6 +111,13 @@ impl Kernel {
     }
 }
 
+fn is_plain_product(epilogue: Epilogue, step: &BoundStep) -> bool {
+    !epilogue.scale && step.inputs[1].dtype == DType::F32
+}
+
 fn floats(bytes: &mut [u8]) -> &mut [f32] {
-    bytemuck::cast_slice_mut(bytes)
+    match bytes.is_empty() {
+        true => &mut [],
+        false => bytemuck::cast_slice_mut(bytes),
+    }
 }

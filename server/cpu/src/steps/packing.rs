@@ -31,7 +31,7 @@ impl Packing {
         let epilogue = step
             .op
             .epilogue()
-            .filter(|_| step.output.dtype == DType::F32)?;
+            .filter(|_| step.inputs[1].dtype == DType::F32)?;
         let weights = step.inputs[1].as_constant()?;
         let scale = match epilogue.operands(&step.inputs) {
             [Some(scale), ..] => Some(scale.as_constant()?),

@@ -119,7 +119,7 @@ fn a_cancelled_call_stops_and_the_lane_goes_on() {
     let Ok(Prepared::Ready(call)) = loaded.model.prepare(0, &ids(&[1]).map(EValue::from)) else {
         panic!("the first plan serves every length");
     };
-    let error = loaded.lane.run(call, &|| true).unwrap_err();
+    let error = loaded.lane.run(call, None, &|| true).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Cancelled);
     loaded.call(&ids(&[1])).unwrap();
 }

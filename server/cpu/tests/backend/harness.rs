@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use pteron_devices::{Account, ByteCount};
 use pteron_graph::{
-    Axis, Builder, Graph, MethodMeta, Program, Result, TensorMeta, Value, ValueMeta,
+    Axis, Builder, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, Value, ValueMeta,
 };
-use pteron_runtime::{Device, DeviceOptions, Lane, Model, Prepared};
+use pteron_runtime::{Device, DeviceOptions, Lane, Model, Prepared, State};
 use pteron_tensor::{DType, EValue, Scalar, Tensor};
 
 type Build = dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync;
@@ -15,6 +15,7 @@ type Build = dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync;
 pub(crate) struct Function {
     meta: [MethodMeta; 1],
     build: Box<Build>,
+    pub(crate) state: Vec<StateMeta>,
 }
 
 impl Function {
@@ -39,13 +40,14 @@ impl Function {
         let build = Box::new(build);
         Arc::new(Self {
             meta: [meta],
+            state: Vec::new(),
             build,
         })
     }
 
     pub(crate) fn graph_for(&self, inputs: &[Tensor]) -> Result<Graph> {
         let shapes: Vec<_> = inputs.iter().map(|x| x.shape().to_vec()).collect();
-        self.import(0, &shapes)
+        self.import(0, &shapes, &[])
     }
 }
 
@@ -54,13 +56,18 @@ impl Program for Function {
         &self.meta
     }
 
-    fn import(&self, _: usize, examples: &[Vec<usize>]) -> Result<Graph> {
+    fn import(&self, _: usize, examples: &[Vec<usize>], reads: &[Option<i64>]) -> Result<Graph> {
         let mut g = Builder::new();
+        g.set_reads(reads);
         let inputs = (self.meta[0].tensor_inputs().zip(examples))
             .map(|((_, meta), example)| g.input(meta.dtype, &meta.axes, example))
             .collect::<Result<Vec<_>>>()?;
         let outputs = (self.build)(&mut g, &inputs)?;
         Ok(g.finish(&outputs))
+    }
+
+    fn state(&self) -> &[StateMeta] {
+        &self.state
     }
 
     fn size_in_bytes(&self) -> usize {
@@ -71,6 +78,7 @@ impl Program for Function {
 pub(crate) struct Loaded {
     pub(crate) model: Arc<dyn Model>,
     pub(crate) lane: Box<dyn Lane>,
+    pub(crate) state: Option<Box<dyn State>>,
 }
 
 impl Loaded {
@@ -83,6 +91,7 @@ impl Loaded {
         Ok(Self {
             model: device.load(function, account.clone())?,
             lane: device.open_lane(account.clone())?,
+            state: None,
         })
     }
 
@@ -98,7 +107,7 @@ impl Loaded {
         };
         Ok(self
             .lane
-            .run(call, &|| false)?
+            .run(call, self.state.as_deref_mut(), &|| false)?
             .into_iter()
             .map(tensor)
             .collect())

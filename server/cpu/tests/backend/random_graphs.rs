@@ -175,7 +175,7 @@ proptest! {
         let inputs = [1, 2].map(|seed| noise(&[batch, 6, height, width], seed));
 
         // Moves that don't fit are skipped, so the oracle must be the graph that serves the call.
-        let mut graph = function.import(0, &function.methods()[0].bounds())?;
+        let mut graph = function.import(0, &function.methods()[0].bounds(), &[])?;
         if graph.symbols().admit(&inputs.each_ref().map(Tensor::shape)) == Admission::Missed {
             graph = function.graph_for(&inputs)?;
         }

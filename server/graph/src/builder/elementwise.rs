@@ -184,7 +184,7 @@ impl Builder {
         self.map(Term::Binary(op, 0, 1), &inputs, result)
     }
 
-    fn map(&mut self, term: Term, inputs: &[Value], dtype: DType) -> Result<Value> {
+    pub(super) fn map(&mut self, term: Term, inputs: &[Value], dtype: DType) -> Result<Value> {
         let inputs = self.broadcast_all(inputs)?;
         let formula = Formula::single(inputs.iter().map(|&x| self.dtype(x)), term, dtype);
         let ty = Type::new(dtype, self.shape(inputs[0]));

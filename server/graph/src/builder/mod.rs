@@ -1,12 +1,14 @@
 //! Builds graphs: infers shapes, checks them, and makes broadcasting and promotion explicit.
 
 mod contract;
+mod effects;
 mod elementwise;
 mod index;
+mod quantize;
 mod reduce;
 mod view;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pteron_tensor::{DType, Scalar, Tensor, element_count};
 
@@ -32,6 +34,10 @@ pub struct Builder {
     existing: HashMap<(Op, Vec<Value>, Type), Value>,
     origin: Origin,
     input_count: usize,
+    known_reads: Vec<Option<i64>>,
+    /// Each read, from its tensor to its symbol and back.
+    dims_of_tensors: HashMap<Value, Dim>,
+    tensors_of_dims: HashMap<Dim, Value>,
     node_limit: Option<usize>,
     /// The nodes asked for, whether or not they existed already.
     requests: usize,
@@ -164,6 +170,9 @@ impl Builder {
     /// A dimension's value, as `I64` of rank 0.
     pub fn size(&mut self, dim: &Dim) -> Result<Value> {
         let dim = self.checked(dim)?;
+        if let Some(&tensor) = self.tensors_of_dims.get(&dim) {
+            return Ok(tensor);
+        }
         match dim.as_const() {
             Some(value) => self.scalar(DType::I64, value),
             None => self.push(Op::Size(dim), Vec::new(), Type::new(DType::I64, [])),
@@ -220,14 +229,27 @@ impl Builder {
 
     /// The graph of `outputs`, without the nodes that they don't need.
     pub fn finish(self, outputs: &[Value]) -> Graph {
-        let Graph { nodes, symbols, .. } = self.graph;
+        let Graph {
+            mut nodes, symbols, ..
+        } = self.graph;
 
         let mut needed = vec![false; nodes.len()];
+        let mut used: HashSet<_> = symbols.guarded_reads().collect();
         outputs.iter().for_each(|x| needed[x.index()] = true);
-        for (index, node) in nodes.iter().enumerate().rev() {
-            if needed[index] {
-                node.inputs.iter().for_each(|x| needed[x.index()] = true);
+        for (index, node) in nodes.iter_mut().enumerate().rev() {
+            needed[index] |= matches!(node.op, Op::Read(symbol) if used.contains(&symbol));
+            if !needed[index] {
+                continue;
             }
+            let attribute = match &mut node.op {
+                Op::Size(dim) | Op::Slice { start: dim, .. } => Some(dim),
+                _ => None,
+            };
+            for dim in node.ty.shape.iter_mut().chain(attribute) {
+                *dim = symbols.resolve(dim);
+            }
+            used.extend(node.symbols());
+            node.inputs.iter().for_each(|x| needed[x.index()] = true);
         }
 
         let mut renamed = Vec::with_capacity(nodes.len());
@@ -236,13 +258,6 @@ impl Builder {
             renamed.push(Value(kept.len() as u32));
             if needed {
                 node.inputs.iter_mut().for_each(|x| *x = renamed[x.index()]);
-                let attribute = match &mut node.op {
-                    Op::Size(dim) | Op::Slice { start: dim, .. } => Some(dim),
-                    _ => None,
-                };
-                for dim in node.ty.shape.iter_mut().chain(attribute) {
-                    *dim = symbols.resolve(dim);
-                }
                 kept.push(node);
             }
         }

@@ -95,6 +95,23 @@ impl Builder {
         self.cast(normalized, dtype)
     }
 
+    /// The unscaled Fourier transform along an axis of floats whose last axis is real and imaginary.
+    pub fn fft(&mut self, x: Value, axis: usize, inverse: bool) -> Result<Value> {
+        let dtype = self.require_float(x)?;
+        let last = self.rank(x).saturating_sub(1);
+        let need = "a complex number has two parts";
+        self.require(Condition::eq(self.dim(x, last)?, 2), need)?;
+        self.require(Condition::lt(axis, last), need)?;
+
+        let moved = self.move_axis(x, axis, last - 1)?;
+        let result = self.push(
+            Op::Fft { inverse },
+            vec![moved],
+            Type::new(dtype, self.shape(moved)),
+        )?;
+        self.move_axis(result, last - 1, axis)
+    }
+
     /// Applies an operator that works on the last axis to another one.
     fn along(&mut self, axis: usize, x: Value, op: Op, dtype: DType) -> Result<Value> {
         let last = self.rank(x).saturating_sub(1);

@@ -160,6 +160,9 @@ fn finish(
         if let Some(Activation::Unary(op)) = epilogue.activation {
             *x = unary(op, dtype, *x);
         }
+        if let Some(quantizer) = epilogue.quantizer {
+            *x = quantizer.quantize(x.to_f64() as f32).into();
+        }
     }
     Ok(sums)
 }

@@ -3,42 +3,99 @@
 //! It folds constants, and every pass and backend is tested against it. Sums are kept in `f64`.
 
 mod contract;
+mod fourier;
 mod movement;
+mod quantized;
 mod rows;
 mod scalar;
+
+use std::collections::HashMap;
 
 use pteron_tensor::{DType, Scalar, Tensor};
 
 pub use self::movement::resolve_index;
 pub use self::scalar::{binary, cast, unary};
-use crate::{Admission, Dim, Error, Formula, Graph, Op, Result, Term};
+use crate::{Admission, Dim, Error, Formula, Graph, Op, Result, Term, Value, WeightFormat};
+
+/// Why a run gave no outputs.
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    Failed(Error),
+    /// The call misses a guard. It needs the graph that is imported with these reads.
+    Missed(Vec<Option<i64>>),
+}
+
+/// Runs a graph that has no state, on a call that its guards admit.
+pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    run(graph, inputs, &mut []).map_err(|stop| match stop {
+        Stop::Failed(error) => error,
+        Stop::Missed(_) => Error::internal("the call misses the graph's guards"),
+    })
+}
 
 /// Runs a graph. The inputs must have the types and lie within the bounds that it was built for.
-pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-    let symbols = match graph.symbols().admit(&shapes) {
-        Admission::Admitted(symbols) => symbols,
-        Admission::Missed => return Err(Error::internal("the shapes miss the graph's guards")),
-        Admission::Refused(error) => return Err(error),
+pub fn run(graph: &Graph, inputs: &[Tensor], state: &mut [Tensor]) -> Result<Vec<Tensor>, Stop> {
+    let mut reads = Vec::new();
+    let admitted = |admission, reads: &Vec<_>| match admission {
+        Admission::Admitted(symbols) => Ok(symbols),
+        Admission::Missed => Err(Stop::Missed(reads.clone())),
+        Admission::Refused(error) => Err(Stop::Failed(error)),
     };
+    let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
+    let mut symbols = admitted(graph.symbols().admit(&shapes), &reads)?;
 
-    let mut values: Vec<Tensor> = Vec::new();
+    // An error spreads to what reads it, and so stays in a branch that is not taken.
+    let mut values: Vec<Result<Tensor>> = Vec::new();
+    let mut unread = HashMap::new();
     for (_, node) in graph.nodes() {
-        let operands: Vec<_> = match node.op {
-            Op::Input(position) => vec![inputs[position].clone()],
-            _ => (node.inputs.iter().map(|x| values[x.index()].clone())).collect(),
+        let value = |x: &Value| values[x.index()].clone();
+        let failed = node
+            .symbols()
+            .iter()
+            .find_map(|symbol| unread.get(symbol).cloned());
+        let operands = match node.op {
+            Op::Input(position) => Ok(vec![inputs[position].clone()]),
+            Op::State(slot) => Ok(vec![state[slot].clone()]),
+            Op::If(symbol) => {
+                let branch = usize::from(Dim::from(symbol).evaluate(&symbols) == 0);
+                value(&node.inputs[branch]).map(|taken| vec![taken])
+            }
+            _ => node.inputs.iter().map(value).collect(),
         };
-        let size = |dim: &Dim| dim.evaluate(&symbols) as usize;
-        let shape: Vec<_> = node.ty.shape.iter().map(size).collect();
-        let value = apply(&node.op, &operands, node.ty.dtype, &shape, &symbols);
-        values.push(value.map_err(|error| error.at(&node.origin))?);
+        let result = failed.map_or(operands, Err).and_then(|operands| {
+            let size = |dim: &Dim| dim.evaluate(&symbols) as usize;
+            let shape: Vec<_> = node.ty.shape.iter().map(size).collect();
+            apply(&node.op, &operands, node.ty.dtype, &shape, &symbols)
+                .map_err(|e| e.at(&node.origin))
+        });
+
+        match (&node.op, &result) {
+            (&Op::Read(symbol), Ok(read)) => {
+                let value = read.get(0).to_i64();
+                graph.symbols().record(&mut reads, symbol, value);
+                symbols = admitted(graph.symbols().admit_read(symbols, symbol, value), &reads)?;
+            }
+            (&Op::Read(symbol), Err(error)) => drop(unread.insert(symbol, error.clone())),
+            _ => {}
+        }
+        values.push(result);
     }
-    Ok((graph.outputs().iter().map(|x| values[x.index()].clone())).collect())
+
+    let results = graph.outputs().iter().map(|x| values[x.index()].clone());
+    let results = results.collect::<Result<Vec<_>>>().map_err(Stop::Failed)?;
+    let mut outputs = Vec::new();
+    for (&x, result) in graph.outputs().iter().zip(results) {
+        match graph[x].op {
+            Op::Store(slot) => state[slot] = result,
+            _ => outputs.push(result),
+        }
+    }
+    Ok(outputs)
 }
 
 /// Runs one node of a sound graph, whose result has `dtype` and `shape`.
 ///
-/// The operand of [`Op::Input`] is the graph's input.
+/// [`Op::Input`], [`Op::State`] and [`Op::If`] take the tensor that they give as their one operand.
 pub fn apply(
     op: &Op,
     inputs: &[Tensor],
@@ -52,7 +109,9 @@ pub fn apply(
 
     let elements = match op {
         Op::Const(constant) => return Ok(constant.0.clone()),
-        Op::Input(_) | Op::Reshape => return Ok(inputs[0].reshaped(shape.to_vec())),
+        Op::Input(_) | Op::State(_) | Op::Store(_) | Op::Read(_) | Op::If(_) | Op::Reshape => {
+            return Ok(inputs[0].reshaped(shape.to_vec()));
+        }
         Op::Permute(order) => return Ok(inputs[0].permuted(order)),
         Op::Broadcast => return Ok(movement::broadcast(&inputs[0], shape)),
         Op::Slice { axis, start, step } => {
@@ -61,6 +120,18 @@ pub fn apply(
         }
         Op::Concat { axis } => return movement::concat(inputs, *axis, shape),
 
+        Op::Dequantize(format) => {
+            return Ok(quantized::dequantize(
+                *format, &inputs[0], &inputs[1], shape[1],
+            ));
+        }
+        Op::QuantizeDynamic { axis } => return Ok(quantized::quantize_dynamic(&inputs[0], *axis)),
+
+        Op::Random(_) => {
+            let draws = std::iter::repeat_with(|| Scalar::Float(fastrand::f64()));
+            draws.take(shape.iter().product()).collect()
+        }
+        Op::Fft { inverse } => fourier::transform(&inputs[0], *inverse),
         Op::Size(dim) => vec![Scalar::Int(dim.evaluate(symbols))],
         Op::Iota => (0..shape[0] as i64).map(Scalar::Int).collect(),
         Op::Map(formula) => map(formula, inputs, shape.iter().product())?,
@@ -78,6 +149,30 @@ pub fn apply(
             groups,
             epilogue,
         } => contract::conv(inputs, window, *groups, epilogue, shape)?,
+        Op::QMatMul {
+            activations,
+            format,
+            epilogue,
+        } => {
+            let last = shape.len() - 1;
+            let weights =
+                quantized::dequantize(*format, &inputs[1], &inputs[2], inputs[0].shape()[last]);
+            let inputs =
+                quantized::real_inputs(*activations, last, weights.permuted(&[1, 0]), inputs);
+            contract::matmul(&inputs, epilogue, shape)?
+        }
+        Op::QConv {
+            activations,
+            window,
+            groups,
+            epilogue,
+        } => {
+            let (filter, width) = (inputs[1].shape(), inputs[1].len() / shape[3]);
+            let weights = quantized::dequantize(WeightFormat::Int8, &inputs[1], &inputs[2], width);
+            let inputs =
+                quantized::real_inputs(*activations, 1, weights.reshaped(filter.to_vec()), inputs);
+            contract::conv(&inputs, window, *groups, epilogue, shape)?
+        }
         Op::Pool { kind, window } => contract::pool(&inputs[0], *kind, window, shape)?,
         Op::Attention(attention) => contract::attention(attention, inputs, shape),
     };
@@ -94,6 +189,12 @@ fn map(formula: &Formula, inputs: &[Tensor], count: usize) -> Result<Vec<Scalar>
                 Term::Input(input) => inputs[input].get(position),
                 Term::Const(value) => value,
                 Term::Cast(a) => cast(values[a], dtype_of(a), dtype),
+                Term::Quantize(quantizer, a) => {
+                    quantizer.quantize(values[a].to_f64() as f32).into()
+                }
+                Term::Dequantize(affine, a) => {
+                    f64::from(affine.dequantize(values[a].to_i64())).into()
+                }
                 Term::Unary(op, a) => unary(op, dtype, values[a]),
                 Term::Binary(op, a, b) => binary(op, dtype_of(a), values[a], values[b])?,
                 Term::Select(c, a, b) => values[if values[c].to_bool() { a } else { b }],

@@ -46,7 +46,7 @@ impl Case {
     pub(crate) fn run(&self) -> Result<Report> {
         let program = self.parse()?;
         let import = |method, shapes: &[Vec<usize>]| {
-            let graph = program.import(method, shapes)?;
+            let graph = program.import(method, shapes, &[])?;
             graph.verify().map(|()| graph)
         };
         let methods = program.methods();

@@ -7,7 +7,7 @@ use crate::fixture;
 fn load(file: Vec<u8>) -> Result<()> {
     let program = Program::parse(file.into(), &[])?;
     let mut methods = program.methods().iter().enumerate();
-    methods.try_for_each(|(index, method)| program.import(index, &method.bounds())?.verify())
+    methods.try_for_each(|(index, method)| program.import(index, &method.bounds(), &[])?.verify())
 }
 
 fn reason(file: &[u8], data: &[Bytes]) -> String {

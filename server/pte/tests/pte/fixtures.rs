@@ -13,7 +13,9 @@ fn assert_right(name: &str) {
 }
 
 fn import(program: &impl Program) -> Graph {
-    program.import(0, &program.methods()[0].bounds()).unwrap()
+    program
+        .import(0, &program.methods()[0].bounds(), &[])
+        .unwrap()
 }
 
 #[test]
@@ -48,7 +50,9 @@ fn dynamic_inputs_may_broadcast_in_another_graph() {
     assert!(matches!(admit([7, 0], [7, 0]), Admission::Admitted(_)));
     assert_eq!(admit([7, 3], [1, 3]), Admission::Missed);
 
-    let error = program.import(0, &[vec![7, 3], vec![2, 3]]).unwrap_err();
+    let error = program
+        .import(0, &[vec![7, 3], vec![2, 3]], &[])
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert_eq!(
         error.to_string(),
@@ -60,7 +64,7 @@ fn dynamic_inputs_may_broadcast_in_another_graph() {
 fn examples_must_fit_the_signature() {
     let program = fixture("add").parse().unwrap();
     for examples in [vec![], vec![vec![4], vec![4]], vec![vec![4097, 1]; 2]] {
-        let error = program.import(0, &examples).unwrap_err();
+        let error = program.import(0, &examples, &[]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
 }
@@ -87,7 +91,7 @@ fn every_missing_operator_is_named() {
         ["example::warp.out", "example::weave.out"]
     );
 
-    let error = program.import(0, &method.bounds()).unwrap_err();
+    let error = program.import(0, &method.bounds(), &[]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(
         error

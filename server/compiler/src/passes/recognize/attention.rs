@@ -7,7 +7,7 @@ use pteron_graph::BinaryOp::{Add, Eq};
 use pteron_graph::{Attention, Dim, Op, Reduction, Result, Type, UnaryOp, Value};
 use pteron_tensor::Scalar;
 
-use crate::pattern::{REACH, view_chain};
+use crate::pattern::{REACH, base};
 use crate::rewrite::Rewriter;
 
 /// A fill this low swallows any score, so adding it is the same as putting it in the score's place.
@@ -181,14 +181,10 @@ fn guarded_softmax(g: &Rewriter, weights: Value) -> Option<Value> {
 
 /// `x` without the multiplication by a number that lies under its views, and that number.
 fn unscaled(g: &mut Rewriter, x: Value) -> Result<(Value, f64)> {
-    let mut views: Vec<_> = view_chain(g.graph(), x).collect();
-    let Some((mut plain, factor)) = views.pop().and_then(|base| g.as_scaled(base)) else {
-        return Ok((x, 1.0));
-    };
-    for view in views.into_iter().rev() {
-        plain = g.same_view(view, plain)?;
+    match g.as_scaled(base(g.graph(), x)) {
+        Some((plain, factor)) => Ok((g.same_views(x, plain)?, factor)),
+        None => Ok((x, 1.0)),
     }
-    Ok((plain, factor))
 }
 
 /// Splits the batch axes in two as the program did, so that the operands stay views.

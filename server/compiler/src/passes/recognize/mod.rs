@@ -5,6 +5,7 @@
 mod activation;
 mod attention;
 mod norm;
+mod quantized;
 
 use pteron_graph::{Graph, Result};
 
@@ -15,7 +16,13 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         if !g.dtype(x).is_float() {
             return Ok(None);
         }
-        for rule in [activation::rule, norm::rule, norm::affine, attention::rule] {
+        for rule in [
+            activation::rule,
+            norm::rule,
+            norm::affine,
+            attention::rule,
+            quantized::rule,
+        ] {
             if let Some(fused) = rule(g, x)? {
                 return Ok(Some(fused));
             }

@@ -1,0 +1,90 @@
+//! The plans of one method, and the choice among them.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use pteron_graph::{Admission, Axis, MethodMeta, Result};
+
+use crate::Backend;
+use crate::recent::Recent;
+use crate::variant::Variant;
+
+/// How many plans a method keeps beside the one from its load.
+const EXTRA_VARIANTS: usize = 8;
+
+/// The values of a plan's symbols for a call, or why no plan can run it.
+pub(crate) type Decision = Result<Vec<i64>>;
+
+pub(crate) struct Method<B: Backend> {
+    /// Compiled at load, with the bounds as its example.
+    pub(crate) first: Arc<Variant<B>>,
+    pub(crate) extra: Recent<Variant<B>>,
+    /// Held while a variant is compiled, so that callers with the same need share one.
+    pub(crate) compiling: Mutex<()>,
+}
+
+impl<B: Backend> Method<B> {
+    pub(crate) fn new(first: Variant<B>) -> Self {
+        Self {
+            first: Arc::new(first),
+            extra: Recent::new(EXTRA_VARIANTS),
+            compiling: Mutex::new(()),
+        }
+    }
+
+    /// The variant that decides on a call with these shapes, of which these reads are known.
+    pub(crate) fn find(
+        &self,
+        shapes: &[&[usize]],
+        reads: &[Option<i64>],
+    ) -> Option<(Arc<Variant<B>>, Decision)> {
+        let decide = |variant: &Variant<B>| match variant.plan.symbols().admit_again(shapes, reads)
+        {
+            Admission::Admitted(symbols) => Some(Ok(symbols)),
+            Admission::Refused(error) => Some(Err(error)),
+            Admission::Missed => None,
+        };
+        match decide(&self.first) {
+            Some(decision) => Some((self.first.clone(), decision)),
+            None => self.extra.find(decide),
+        }
+    }
+
+    /// The first plan's symbols for these shapes.
+    pub(crate) fn admit(&self, shapes: &[Vec<usize>]) -> Option<Vec<i64>> {
+        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
+        match self.first.plan.symbols().admit(&shapes) {
+            Admission::Admitted(symbols) => Some(symbols),
+            _ => None,
+        }
+    }
+
+    /// Small shapes that the first plan admits. Axes with the same bound shrink together.
+    pub(crate) fn small_shapes(&self, meta: &MethodMeta) -> Vec<Vec<usize>> {
+        let axes = || meta.tensor_inputs().map(|(_, tensor)| &tensor.axes);
+        let bounds: BTreeSet<_> = axes().flatten().map(|axis| axis.bound()).collect();
+
+        let mut best = meta.bounds();
+        for bound in bounds {
+            let shrunk = |size: usize| -> Vec<Vec<usize>> {
+                let pick = |(&axis, &now): (&Axis, &usize)| {
+                    if axis == Axis::UpTo(bound) { size } else { now }
+                };
+                let shapes = axes().zip(&best);
+                shapes
+                    .map(|(axes, now)| axes.iter().zip(now).map(pick).collect())
+                    .collect()
+            };
+            let sizes = (0..usize::BITS)
+                .map(|power| 1 << power)
+                .take_while(|&size| size < bound);
+            if let Some(smaller) = sizes
+                .map(shrunk)
+                .find(|shapes| self.admit(shapes).is_some())
+            {
+                best = smaller;
+            }
+        }
+        best
+    }
+}
