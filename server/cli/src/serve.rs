@@ -61,7 +61,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TIME")]
     drain_timeout: Option<String>,
 
-    /// off, error, warn, info or debug [default: info]
+    /// off, error, warn or info [default: info]
     #[arg(long, value_name = "LEVEL")]
     log: Option<String>,
 

@@ -107,6 +107,9 @@ impl Source {
     fn files(&self) -> Result<Files> {
         match &self.0 {
             Place::File(program) => {
+                program
+                    .metadata()
+                    .map_err(|error| unreadable(program, error))?;
                 let folder = program.parent().filter(|folder| *folder != Path::new(""));
                 let folder = folder.unwrap_or(Path::new("."));
                 let entries = list(folder).map_err(|error| unreadable(folder, error))?;

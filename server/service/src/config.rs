@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use config::{Environment, File, FileFormat, Map};
@@ -50,7 +49,7 @@ pub struct Config {
     pub grpc: SocketAddr,
     #[serde(deserialize_with = "address")]
     pub http: SocketAddr,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "load")]
     pub load: Load,
     #[serde(deserialize_with = "devices")]
     pub device: Vec<DeviceSpec>,
@@ -66,7 +65,7 @@ pub struct Config {
     /// How long accepted calls then have to finish.
     #[serde(deserialize_with = "duration")]
     pub drain_timeout: Duration,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "level")]
     pub log: LevelFilter,
     /// `PTERON_*` variables that are no setting. The environment is shared with other programs, so
     /// they earn a warning and not an error.
@@ -165,18 +164,6 @@ fn is_service_link(name: &str, value: &str) -> bool {
         || (name.ends_with("_PORT") && value.starts_with("tcp://"))
 }
 
-impl FromStr for Load {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "eager" => Ok(Self::Eager),
-            "lazy" => Ok(Self::Lazy),
-            _ => Err("expected eager or lazy"),
-        }
-    }
-}
-
 fn from_text<'de, D: Deserializer<'de>, T, E: Display>(
     from: D,
     read: impl FnOnce(&str) -> Result<T, E>,
@@ -185,8 +172,22 @@ fn from_text<'de, D: Deserializer<'de>, T, E: Display>(
     read(text.trim()).map_err(|error| D::Error::custom(format!("bad value {text:?} ({error})")))
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<T, D::Error> {
-    from_text(from, str::parse)
+fn load<'de, D: Deserializer<'de>>(from: D) -> Result<Load, D::Error> {
+    from_text(from, |text| match text {
+        "eager" => Ok(Load::Eager),
+        "lazy" => Ok(Load::Lazy),
+        _ => Err("expected eager or lazy"),
+    })
+}
+
+fn level<'de, D: Deserializer<'de>>(from: D) -> Result<LevelFilter, D::Error> {
+    from_text(from, |text| match text.to_ascii_lowercase().as_str() {
+        "off" => Ok(LevelFilter::OFF),
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        _ => Err("expected off, error, warn or info"),
+    })
 }
 
 fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {

@@ -36,6 +36,7 @@ impl Health {
     }
 
     pub(crate) async fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Ordering::Relaxed);
         let status = match ready {
             true => ServingStatus::Serving,
             false => ServingStatus::NotServing,
@@ -43,7 +44,6 @@ impl Health {
         for service in SERVICES {
             self.reporter.set_service_status(service, status).await;
         }
-        self.ready.store(ready, Ordering::Relaxed);
     }
 
     /// Ends every Watch stream, each of which would otherwise hold a shutdown up.

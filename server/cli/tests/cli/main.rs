@@ -1,0 +1,8 @@
+//! The built binary, driven on loopback as a user would.
+
+mod bad_input;
+mod commands;
+mod fixture;
+mod formats;
+mod process;
+mod serving;

@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use super::fake::{BLOCK, PANIC, Probe, SHORT};
+use super::*;
+
+/// Models `a` and `b`, loaded, with the only lane held by a call to `a`.
+async fn busy_pool(max_queue: usize) -> (Arc<Pool>, Arc<Probe>) {
+    let probe = Probe::new();
+    let program = format!("fake scale=2 probe={}", probe.id);
+    let folder = Folder::with(&[("a.pte", &program), ("b.pte", &program)]);
+    let pool = folder.pool_with(PoolOptions {
+        max_queue,
+        warm_up: false,
+        ..PoolOptions::default()
+    });
+    pool.load_all().await;
+
+    drop(start(&pool, "a", &[BLOCK]).await);
+    probe.until_blocked().await;
+    (pool, probe)
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_at_once_and_only_for_its_model() {
+    let (pool, probe) = busy_pool(2).await;
+    let waiting = [
+        start(&pool, "a", &[1.0]).await,
+        start(&pool, "a", &[1.0]).await,
+        start(&pool, "b", &[1.0]).await,
+    ];
+
+    assert_eq!(pool.models()[0].waiting, 2);
+    assert_refused(
+        call(&pool, "a", 9.0).await,
+        Reason::QueueFull,
+        "a: its queue is full at 2; retry later, or raise --max-queue",
+    );
+
+    probe.release();
+    for call in waiting {
+        assert_eq!(call.await.unwrap(), Ok(2.0));
+    }
+    assert_eq!(call(&pool, "a", 9.0).await, Ok(18.0));
+}
+
+#[tokio::test]
+async fn models_take_turns() {
+    let (pool, probe) = busy_pool(10).await;
+    let mut calls = Vec::new();
+    for (name, x) in [("a", 1.0), ("a", 2.0), ("a", 3.0), ("b", 10.0), ("b", 20.0)] {
+        calls.push(start(&pool, name, &[x]).await);
+    }
+
+    probe.release();
+    for call in calls {
+        call.await.unwrap().unwrap();
+    }
+    assert_eq!(probe.runs(), [BLOCK, 1.0, 10.0, 2.0, 20.0, 3.0]);
+}
+
+#[tokio::test]
+async fn cancelled_and_expired_requests_leave_the_queue_and_never_run() {
+    let (pool, probe) = busy_pool(10).await;
+
+    let cancelled = start(&pool, "a", &[1.0]).await;
+    assert_eq!(pool.models()[0].waiting, 1);
+    cancelled.abort();
+    assert!(cancelled.await.unwrap_err().is_cancelled());
+
+    tokio::time::pause();
+    let hurried = Target {
+        timeout: Some(Duration::from_secs(3600)),
+        ..model("a")
+    };
+    assert_refused(
+        call_with(&pool, hurried, vec![2.0]).await,
+        Reason::DeadlineExceeded,
+        "a.forward: ",
+    );
+    assert_eq!(pool.models()[0].waiting, 0);
+
+    probe.release();
+    assert_eq!(call(&pool, "a", 3.0).await, Ok(6.0));
+    assert_eq!(probe.runs(), [BLOCK, 3.0]);
+    assert_eq!(pool.models()[0].statistics.fail.count, 2);
+}
+
+#[tokio::test]
+async fn a_panic_fails_its_call_and_no_other() {
+    let folder = Folder::with(&[("m.pte", "fake scale=2")]);
+    let pool = folder.pool();
+
+    assert_refused(
+        call(&pool, "m", PANIC).await,
+        Reason::Internal,
+        "m.forward: a bug in Pteron: the kernel's own fault",
+    );
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+
+    let statistics = pool.models()[0].statistics;
+    assert_eq!(
+        (
+            statistics.success.count,
+            statistics.fail.count,
+            statistics.compute.count
+        ),
+        (1, 1, 1)
+    );
+    assert!(statistics.queue.time + statistics.compute.time <= statistics.success.time);
+}
+
+#[tokio::test]
+async fn a_new_plan_is_compiled_once_while_other_shapes_are_served() {
+    let probe = Probe::new();
+    let folder = Folder::with(&[(
+        "m.pte",
+        &format!("fake scale=2 block_plan=1 probe={}", probe.id),
+    )]);
+    let pool = folder.pool();
+    pool.load_all().await;
+
+    let long = [1.0; SHORT + 1];
+    let calls = [
+        start(&pool, "m", &long).await,
+        start(&pool, "m", &long).await,
+    ];
+    probe.until_blocked().await;
+    assert_eq!(call(&pool, "m", 4.0).await, Ok(8.0));
+
+    probe.release();
+    for call in calls {
+        assert_eq!(call.await.unwrap(), Ok(2.0));
+    }
+    assert_eq!(pool.models()[0].plans_compiled, 2);
+}
+
+#[tokio::test]
+async fn a_request_goes_to_its_pinned_device_or_else_the_highest_priority() {
+    let folder = Folder::with(&[("m.pte", "fake")]);
+    let pool = folder.pool_with(devices(&["cpu", "fake:0"]));
+    let on = async |device| {
+        let request = pool
+            .begin(Target {
+                device,
+                ..model("m")
+            })
+            .await;
+        request.map(|request| request.device().to_owned())
+    };
+
+    assert_eq!(on(None).await.unwrap(), "fake:0");
+    assert_eq!(on(Some("cpu")).await.unwrap(), "cpu");
+    assert_refused(
+        on(Some("cuda:0")).await,
+        Reason::DeviceNotFound,
+        "the server has: fake:0, cpu",
+    );
+}

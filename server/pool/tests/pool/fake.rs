@@ -1,0 +1,300 @@
+//! A fake engine, whose programs are lines of text and whose timing a test controls.
+//!
+//! A program such as `fake scale=2 weights=600 arena=100 probe=7` has two methods. `forward`
+//! multiplies a float32 vector by `scale` and adds the number of .ptd files. `echo` returns its
+//! inputs: an int8 tensor, a string and None.
+
+#![allow(
+    dead_code,
+    reason = "the service's tests use this file too, but not all of it"
+)]
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex};
+
+use bytes::Bytes;
+use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
+use pteron_graph::{
+    Axis, Error, ErrorKind, Graph, MethodMeta, Program, Result, TensorMeta, ValueMeta,
+};
+use pteron_pool::Engine;
+use pteron_runtime::{BackendEntry, Call, Device, Lane, MethodReport, Model, Prepared, Registry};
+use pteron_tensor::{DType, EValue, Tensor};
+use tokio::sync::Semaphore;
+
+/// As a call's first element, it holds the lane until [`Probe::release`].
+pub(crate) const BLOCK: f32 = -1.0;
+/// As a call's first element, it makes the lane panic.
+pub(crate) const PANIC: f32 = -2.0;
+/// Longer vectors need a second plan.
+pub(crate) const SHORT: usize = 4;
+
+static PROBES: Mutex<Vec<Arc<Probe>>> = Mutex::new(Vec::new());
+
+/// Sees what the programs that name it do.
+pub(crate) struct Probe {
+    pub(crate) id: usize,
+    pub(crate) loads: AtomicUsize,
+    /// The first element of each call that reached a lane.
+    runs: Mutex<Vec<f32>>,
+    blocked: Semaphore,
+    released: (Mutex<bool>, Condvar),
+}
+
+impl Probe {
+    pub(crate) fn new() -> Arc<Self> {
+        let mut probes = PROBES.lock().unwrap();
+        let probe = Arc::new(Self {
+            id: probes.len(),
+            loads: AtomicUsize::new(0),
+            runs: Mutex::default(),
+            blocked: Semaphore::new(0),
+            released: Default::default(),
+        });
+        probes.push(probe.clone());
+        probe
+    }
+
+    pub(crate) fn runs(&self) -> Vec<f32> {
+        self.runs.lock().unwrap().clone()
+    }
+
+    pub(crate) async fn until_blocked(&self) {
+        self.blocked.acquire().await.unwrap().forget();
+    }
+
+    pub(crate) fn release(&self) {
+        *self.released.0.lock().unwrap() = true;
+        self.released.1.notify_all();
+    }
+
+    fn block(&self) {
+        self.blocked.add_permits(1);
+        let (released, changed) = &self.released;
+        drop(changed.wait_while(released.lock().unwrap(), |released| !*released));
+    }
+}
+
+pub(crate) fn engine() -> Engine {
+    let backend = |name| BackendEntry {
+        name,
+        describe: || "fake".into(),
+        open: |_| Ok(Arc::new(FakeDevice)),
+    };
+    Engine {
+        parse,
+        operators: vec!["fake::scale".into()],
+        delegates: Vec::new(),
+        registry: Registry::new([backend("cpu"), backend("fake")]),
+        release_freed_memory: || {},
+    }
+}
+
+/// A device sees only `dyn Program`, so the settings ride among the operators.
+struct FakeProgram(Vec<MethodMeta>);
+
+fn parse(pte: Bytes, data: &[Bytes]) -> Result<Arc<dyn Program>> {
+    let text = String::from_utf8_lossy(&pte);
+    assert_ne!(text, "panic", "the parser's own fault");
+    let Some(words) = text.strip_prefix("fake") else {
+        return Err(Error::malformed("this is not a program"));
+    };
+    let setting = |word: &str| {
+        let (key, value) = word.split_once('=').unwrap();
+        (key.to_owned(), value.parse().unwrap())
+    };
+    let mut operators: Vec<_> = words.split_whitespace().map(setting).collect();
+    operators.push(("data".into(), data.len()));
+
+    let tensor = |dtype, axes: &[Axis]| {
+        ValueMeta::Tensor(TensorMeta {
+            dtype,
+            axes: axes.into(),
+            dim_order: (0..axes.len()).collect(),
+        })
+    };
+    let method = |name: &str, inputs: Vec<ValueMeta>| MethodMeta {
+        name: name.into(),
+        outputs: inputs.clone(),
+        inputs,
+        operators: operators.clone(),
+        ..MethodMeta::default()
+    };
+    let echoed = vec![
+        tensor(DType::I8, &[Axis::Fixed(2), Axis::UpTo(9), Axis::UpTo(9)]),
+        ValueMeta::Fixed(EValue::String("né".into())),
+        ValueMeta::Fixed(EValue::None),
+    ];
+    let vector = vec![tensor(DType::F32, &[Axis::UpTo(1 << 24)])];
+    Ok(Arc::new(FakeProgram(vec![
+        method("forward", vector),
+        method("echo", echoed),
+    ])))
+}
+
+impl Program for FakeProgram {
+    fn methods(&self) -> &[MethodMeta] {
+        &self.0
+    }
+
+    fn import(&self, _: usize, _: &[Vec<usize>], _: &[Option<i64>]) -> Result<Graph> {
+        Err(Error::internal("a fake has no graph"))
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        0
+    }
+}
+
+#[derive(Clone)]
+struct Settings(HashMap<String, usize>);
+
+impl Settings {
+    fn get(&self, key: &str) -> usize {
+        self.0.get(key).copied().unwrap_or_default()
+    }
+
+    fn probe(&self) -> Arc<Probe> {
+        let named = self
+            .0
+            .get("probe")
+            .map(|&id| PROBES.lock().unwrap()[id].clone());
+        named.unwrap_or_else(Probe::new)
+    }
+}
+
+fn exhausted(error: pteron_devices::Exhausted) -> Error {
+    Error::new(ErrorKind::Exhausted, error.to_string())
+}
+
+struct FakeDevice;
+
+impl Device for FakeDevice {
+    fn load(&self, program: Arc<dyn Program>, account: Account) -> Result<Arc<dyn Model>> {
+        let settings = Settings(program.methods()[0].operators.iter().cloned().collect());
+        settings.probe().loads.fetch_add(1, SeqCst);
+        if settings.get("block_load") == 1 {
+            settings.probe().block();
+        }
+        let weights = account.reserve(MemoryKind::Weights, settings.get("weights").into());
+        Ok(Arc::new(FakeModel {
+            _weights: weights.map_err(exhausted)?,
+            program,
+            settings,
+            plans: AtomicU64::new(1),
+        }))
+    }
+
+    fn lane_count(&self) -> usize {
+        1
+    }
+
+    fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>> {
+        let arena = account.reserve(MemoryKind::Arena, 0.into());
+        Ok(Box::new(FakeLane(arena.map_err(exhausted)?)))
+    }
+}
+
+struct FakeModel {
+    program: Arc<dyn Program>,
+    settings: Settings,
+    plans: AtomicU64,
+    _weights: Lease,
+}
+
+impl Model for FakeModel {
+    fn is_stateful(&self) -> bool {
+        false
+    }
+
+    fn open_state(&self) -> Result<Box<dyn pteron_runtime::State>> {
+        Err(Error::internal("the fake model has no state"))
+    }
+
+    fn methods(&self) -> &[MethodMeta] {
+        self.program.methods()
+    }
+
+    fn prepare(&self, _: usize, inputs: &[EValue]) -> Result<Prepared> {
+        let call = Call(Box::new((self.settings.clone(), inputs.to_vec())));
+        match inputs {
+            [] => Err(Error::invalid("input_0 is missing")),
+            [EValue::Tensor(x)] if x.len() > SHORT && self.plans_compiled() == 1 => {
+                Ok(Prepared::NeedsPlan)
+            }
+            _ => Ok(Prepared::Ready(call)),
+        }
+    }
+
+    fn specialize(&self, _: usize, inputs: &[EValue]) -> Result<Call> {
+        if self.settings.get("block_plan") == 1 {
+            self.settings.probe().block();
+        }
+        self.plans.fetch_add(1, SeqCst);
+        Ok(Call(Box::new((self.settings.clone(), inputs.to_vec()))))
+    }
+
+    fn warm_up_inputs(&self, method: usize) -> Option<Vec<EValue>> {
+        (method == 0).then(|| vec![Tensor::from_vec(vec![1], vec![0f32]).into()])
+    }
+
+    fn report(&self, _: usize) -> MethodReport {
+        MethodReport {
+            state: ByteCount::default(),
+            plan: String::new(),
+            weights: self.settings.get("weights").into(),
+            arena: self.settings.get("arena").into(),
+        }
+    }
+
+    fn plans_compiled(&self) -> u64 {
+        self.plans.load(SeqCst)
+    }
+}
+
+struct FakeLane(Lease);
+
+impl Lane for FakeLane {
+    fn run(
+        &mut self,
+        call: Call,
+        _: Option<&mut dyn pteron_runtime::State>,
+        _: &dyn Fn() -> bool,
+    ) -> Result<Vec<EValue>> {
+        let (settings, inputs) = *call.0.downcast::<(Settings, Vec<EValue>)>().unwrap();
+        let [EValue::Tensor(input)] = &inputs[..] else {
+            return Ok(inputs);
+        };
+        let arena = self.0.bytes().max(settings.get("arena").into());
+        self.0.resize(arena).map_err(exhausted)?;
+
+        let elements = input.elements::<f32>().unwrap();
+        settings
+            .probe()
+            .runs
+            .lock()
+            .unwrap()
+            .extend(elements.first());
+        match elements.first() {
+            Some(&BLOCK) => settings.probe().block(),
+            Some(&PANIC) => panic!("the kernel's own fault"),
+            Some(0.0) if settings.get("no_zeros") == 1 => {
+                return Err(Error::invalid("input_0 is 0"));
+            }
+            _ => {}
+        }
+
+        let (scale, shift) = (settings.get("scale") as f32, settings.get("data") as f32);
+        let output = elements.iter().map(|x| x * scale + shift);
+        let output = output
+            .cycle()
+            .take(elements.len() * settings.get("repeat").max(1));
+        let output: Vec<_> = output.collect();
+        Ok(vec![Tensor::from_vec(vec![output.len()], output).into()])
+    }
+
+    fn shrink(&mut self) {
+        self.0.resize(0.into()).unwrap();
+    }
+}

@@ -1,0 +1,168 @@
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::fake::Probe;
+use super::*;
+
+fn used(pool: &Pool) -> u64 {
+    pool.devices()[0].usage.total().get()
+}
+
+#[tokio::test]
+async fn first_requests_share_one_load_that_holds_no_neighbour_up() {
+    let probe = Probe::new();
+    let slow = format!("fake scale=2 block_load=1 probe={}", probe.id);
+    let folder = Folder::with(&[("slow.pte", &slow), ("quick.pte", "fake scale=3")]);
+    let pool = folder.pool();
+    pool.describe("quick", None).await.unwrap();
+
+    let first = start(&pool, "slow", &[1.0]).await;
+    probe.until_blocked().await;
+    let others = [
+        start(&pool, "slow", &[5.0]).await,
+        start(&pool, "slow", &[5.0]).await,
+    ];
+    first.abort();
+    assert_eq!(call(&pool, "quick", 1.0).await, Ok(3.0));
+
+    probe.release();
+    for other in others {
+        assert_eq!(other.await.unwrap(), Ok(10.0));
+    }
+    assert_eq!(probe.loads.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_loaded_model_is_warm_even_if_it_refuses_zeros() {
+    let probe = Probe::new();
+    let folder = Folder::with(&[(
+        "m.pte",
+        &format!("fake scale=2 no_zeros=1 probe={}", probe.id),
+    )]);
+    let pool = folder.pool();
+    pool.load_all().await;
+
+    let status = &pool.models()[0];
+    assert!(status.loaded);
+    assert_eq!(probe.runs(), [0.0]);
+    assert_eq!(
+        status.statistics.compute.count + status.statistics.fail.count,
+        0
+    );
+}
+
+#[tokio::test]
+async fn a_damaged_model_fails_alone_and_is_tried_again_once_it_changes() {
+    let folder = Folder::with(&[
+        ("bad.pte", "junk"),
+        ("good.pte", "fake scale=2"),
+        ("worse.pte", "panic"),
+    ]);
+    let pool = folder.pool();
+    pool.load_all().await;
+
+    assert_refused(
+        call(&pool, "bad", 1.0).await,
+        Reason::DamagedModel,
+        "bad: this is not a program",
+    );
+    assert_refused(
+        call(&pool, "worse", 1.0).await,
+        Reason::Internal,
+        "the parser's own fault",
+    );
+    assert_eq!(call(&pool, "good", 1.0).await, Ok(2.0));
+    assert_eq!(
+        pool.model_status("bad", 1)
+            .unwrap()
+            .statistics
+            .failed_loads
+            .count,
+        1
+    );
+    assert_eq!(used(&pool), 0);
+
+    folder.write("bad.pte", "fake scale=7");
+    assert_eq!(call(&pool, "bad", 1.0).await, Ok(7.0));
+}
+
+#[tokio::test]
+async fn a_loaded_model_no_longer_needs_its_file() {
+    let folder = Folder::with(&[("m.pte", "fake scale=2")]);
+    let pool = folder.pool();
+    pool.load_all().await;
+    drop(folder);
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+}
+
+#[tokio::test]
+async fn reading_a_file_is_leased_at_twice_its_size() {
+    let folder = Folder::with(&[("m.pte", &format!("{:100}", "fake scale=2"))]);
+
+    let pool = folder.pool_with(devices(&["cpu,memory=199"]));
+    assert_refused(
+        call(&pool, "m", 1.0).await,
+        Reason::DeviceLimit,
+        "200 B more is needed (loading)",
+    );
+
+    let pool = folder.pool_with(devices(&["cpu,memory=200"]));
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+    assert_eq!(used(&pool), 0);
+}
+
+#[tokio::test]
+async fn an_idle_arena_makes_way_for_a_model() {
+    let folder = Folder::with(&[
+        ("a.pte", "fake arena=700"),
+        ("b.pte", "fake scale=2 weights=600"),
+    ]);
+    let pool = folder.pool_with(devices(&["cpu,memory=1000"]));
+
+    call(&pool, "a", 1.0).await.unwrap();
+    assert_eq!(used(&pool), 700);
+    assert_eq!(call(&pool, "b", 1.0).await, Ok(2.0));
+    assert_eq!(used(&pool), 600);
+    assert_refused(
+        call(&pool, "a", 1.0).await,
+        Reason::DeviceLimit,
+        "a.forward: cpu is out of memory",
+    );
+}
+
+#[tokio::test]
+async fn a_model_that_did_not_fit_is_tried_again_but_not_for_every_request() {
+    let probe = Probe::new();
+    let folder = Folder::with(&[("m.pte", &format!("fake weights=2000 probe={}", probe.id))]);
+    let pool = folder.pool_with(devices(&["cpu,memory=1000"]));
+    tokio::time::pause();
+
+    for (wait, loads) in [(0, 1), (1, 1), (10, 2)] {
+        tokio::time::advance(Duration::from_secs(wait)).await;
+        assert_refused(
+            call(&pool, "m", 1.0).await,
+            Reason::DeviceLimit,
+            "--device cpu,memory=",
+        );
+        assert_eq!((probe.loads.load(SeqCst), used(&pool)), (loads, 0));
+    }
+}
+
+#[test]
+fn a_device_that_the_build_lacks_or_that_is_named_twice_is_refused() {
+    for (specs, reason, part) in [
+        (
+            &["cuda:0"][..],
+            Reason::DeviceNotFound,
+            "no \"cuda\" backend",
+        ),
+        (
+            &["cpu", "cpu,memory=1GB"],
+            Reason::InvalidInput,
+            "cpu is named twice",
+        ),
+    ] {
+        let pool = Pool::new(Repository::default(), fake::engine(), &devices(specs));
+        assert_refused(pool.map(drop), reason, part);
+    }
+}
