@@ -97,6 +97,20 @@ impl Parameter for OutCount {
     }
 }
 
+/// Neighbouring parameters that belong together.
+impl<A: Parameter, B: Parameter> Parameter for (A, B) {
+    fn take(g: &mut Builder, call: &mut Call<'_>) -> Result<Self> {
+        Ok((A::take(g, call)?, B::take(g, call)?))
+    }
+}
+
+impl<const N: usize> Parameter for [Ignored; N] {
+    fn take(g: &mut Builder, call: &mut Call<'_>) -> Result<Self> {
+        (0..N).try_for_each(|_| Ignored::take(g, call).map(drop))?;
+        Ok([const { Ignored }; N])
+    }
+}
+
 impl<T: FromArg> Parameter for T {
     fn take(g: &mut Builder, call: &mut Call<'_>) -> Result<Self> {
         let position = call.taken;
@@ -153,6 +167,13 @@ impl FromArg for usize {
     fn from_arg(g: &mut Builder, arg: &Arg) -> Result<Self> {
         let int = i64::from_arg(g, arg)?;
         (int.try_into()).map_err(|_| Error::invalid(format!("{int} must not be negative")))
+    }
+}
+
+impl FromArg for i32 {
+    fn from_arg(g: &mut Builder, arg: &Arg) -> Result<Self> {
+        let int = i64::from_arg(g, arg)?;
+        (int.try_into()).map_err(|_| Error::invalid(format!("{int} does not fit in 32 bits")))
     }
 }
 

@@ -26,6 +26,7 @@ pub mod fragments {
     pub use crate::families::linear::linear;
     pub use crate::families::math::rsqrt;
     pub use crate::families::pooling::mean_of_taps;
+    pub use crate::families::quantized::dequantize_along;
     pub use crate::families::resize::resize_linear;
     pub use crate::families::view::view;
     pub use crate::precision::widen;

@@ -74,7 +74,7 @@ lowerings!(A a, B b, C c, D d, E e, F f, H h, I i, J j, K k);
 /// Declares a family's `OPERATORS`: each name, or several, with the function that lowers it.
 macro_rules! family {
     ($($($name:literal)|+ => $lowering:expr,)*) => {
-        pub(super) const OPERATORS: &[$crate::Operator] = &[$($(
+        pub(crate) const OPERATORS: &[$crate::Operator] = &[$($(
             $crate::Operator {
                 name: $name,
                 lowering: |g, call| $crate::registry::Lowering::apply($lowering, g, call),

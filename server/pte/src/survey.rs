@@ -15,7 +15,6 @@ use crate::xnnpack;
 const STATE: &str = "mutable state (a buffer that is kept between calls)";
 const CONTROL_FLOW: &str = "control flow (cond, map, scan or while)";
 const DATA_DEPENDENT: &str = "sizes or scalars that depend on a tensor's data";
-const QUANTIZED_BLOB: &str = "quantized XNNPACK tensors";
 const LIST_IN_SIGNATURE: &str = "lists as inputs or outputs";
 
 /// Operators whose result has a size, or is a scalar, that only their input's data decides.
@@ -176,9 +175,6 @@ impl<'a> Survey<'a> {
         self.budget.spend(blob.values.len(), OPERAND_COST)?;
 
         self.delegates.insert(BACKEND);
-        if blob.values.iter().any(|value| value.dtype.is_none()) {
-            self.lacks(QUANTIZED_BLOB);
-        }
         for node in &blob.nodes {
             self.uses(node.name, xnnpack::find(node.name).is_some());
         }

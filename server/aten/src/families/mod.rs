@@ -16,6 +16,7 @@ mod normalization;
 mod padding;
 pub(crate) mod pooling;
 pub(crate) mod prim;
+pub(crate) mod quantized;
 mod reduction;
 pub(crate) mod resize;
 mod sampling;
@@ -38,6 +39,8 @@ pub(crate) const FAMILIES: &[&[Operator]] = &[
     padding::OPERATORS,
     pooling::OPERATORS,
     prim::OPERATORS,
+    quantized::affine::OPERATORS,
+    quantized::weights::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     sampling::OPERATORS,

@@ -1,11 +1,11 @@
-//! Inlines an XNNPACK blob, one lowering a node. Images are `[N, H, W, C]`, as in the graph.
+//! One lowering a node, on real values. Images are `[N, H, W, C]`, as in the graph.
 
-use pteron_aten::fragments::{self, widen};
+use pteron_aten::fragments;
 use pteron_graph::{
-    BinaryOp, Builder, Condition, Dim, Error, Origin, PoolKind, Result, UnaryOp, Value, Window,
+    BinaryOp, Builder, Condition, Dim, Error, PoolKind, Result, UnaryOp, Value, Window,
 };
 
-use crate::format::xnnpack::{Attributes, Blob, Node};
+use crate::format::xnnpack::{Attributes, Node};
 
 const TRANSPOSE_WEIGHTS: u32 = 0x01;
 const ALIGN_CORNERS: u32 = 0x08;
@@ -84,96 +84,13 @@ pub(crate) fn find(name: &str) -> Option<Lowering> {
     entry.map(|&(_, lowering)| lowering)
 }
 
-/// Gives a value for each of the blob's outputs, from one for each of its inputs.
-pub(crate) fn inline(
-    g: &mut Builder,
-    blob: &Blob,
-    inputs: &[Value],
-    instruction: usize,
-) -> Result<Vec<Value>> {
-    let mut values = Values {
-        blob,
-        known: vec![None; blob.values.len()],
-    };
-    for (input, &x) in blob.inputs.iter().zip(inputs) {
-        if blob.values[input.value].dtype != Some(g.dtype(x)) {
-            return Err(Error::unsupported(format!(
-                "an XNNPACK blob (instruction {instruction}) reads a tensor of {} as another type",
-                g.dtype(x)
-            )));
-        }
-        values.known[input.value] = Some(x);
-    }
-
-    for node in &blob.nodes {
-        let origin = Origin::new(node.name, instruction);
-        g.set_origin(origin.clone());
-        values.run(g, node).map_err(|error| error.at(origin))?;
-    }
-    let outputs = blob.outputs.iter();
-    outputs.map(|output| values.get(g, output.value)).collect()
-}
-
-struct Values<'a> {
-    blob: &'a Blob,
-    known: Vec<Option<Value>>,
-}
-
-impl Values<'_> {
-    fn get(&self, g: &mut Builder, position: usize) -> Result<Value> {
-        match (self.known[position], &self.blob.values[position].constant) {
-            (Some(x), _) => Ok(x),
-            (None, Some(tensor)) => g.constant(tensor.clone()),
-            (None, None) => Err(Error::malformed(
-                "the file is damaged: an XNNPACK value is read before it is computed",
-            )),
-        }
-    }
-
-    /// A node of half precision computes in `F32`, and rounds once.
-    fn run(&mut self, g: &mut Builder, node: &Node) -> Result<()> {
-        let lowering = find(node.name).ok_or_else(|| Error::unsupported("not supported"))?;
-        let known_flags = match lowering {
+impl Lowering {
+    /// The flags that a node may have.
+    pub(super) fn flags(self) -> u32 {
+        match self {
             With(_, flags) => flags,
             Unary(_) | Binary(_) | WithIndices(_) => 0,
-        };
-        if node.flags & !known_flags != 0 {
-            let flags = node.flags & !known_flags;
-            return Err(Error::unsupported(format!(
-                "flags {flags:#x} are not supported"
-            )));
         }
-
-        let mut inputs = Vec::new();
-        for &position in &node.inputs {
-            let x = self.get(g, position)?;
-            inputs.push(widen(g, x)?);
-        }
-        let mut y = match lowering {
-            Unary(op) => g.unary(op, inputs[0])?,
-            Binary(op) => g.binary(op, inputs[0], inputs[1])?,
-            With(function, _) => function(g, node, &inputs)?,
-            WithIndices(function) => {
-                // The file gives indices a floating-point type, which they don't have.
-                let [y, indices] = function(g, node, &inputs)?;
-                self.known[node.outputs[1]] = Some(indices);
-                y
-            }
-        };
-
-        if let Some((least, greatest)) = node.range {
-            if least != f32::NEG_INFINITY {
-                y = g.max(y, f64::from(least))?;
-            }
-            if greatest != f32::INFINITY {
-                y = g.min(y, f64::from(greatest))?;
-            }
-        }
-        let output = node.outputs[0];
-        let dtype = self.blob.values[output].dtype;
-        let dtype = dtype.ok_or_else(|| Error::unsupported("the result is quantized"))?;
-        self.known[output] = Some(g.cast(y, dtype)?);
-        Ok(())
     }
 }
 

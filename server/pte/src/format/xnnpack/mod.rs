@@ -1,12 +1,15 @@
 //! The XNNPACK delegate's blob: a graph of its own, over channels-last images.
 
+mod value;
+
 use std::collections::HashMap;
 
 use pteron_graph::{Error, Result};
-use pteron_tensor::{DType, Tensor, element_count};
 
+use self::value::Source;
+pub(crate) use self::value::{BlobValue, Encoding};
 use super::container;
-use super::flatbuffer::{Field, Table, item, read};
+use super::flatbuffer::{Field, Table, read};
 use super::weights::Weights;
 use crate::limits::{Budget, MAX_INSTRUCTIONS, MAX_RANK, MAX_VALUES, check_limit};
 
@@ -46,12 +49,6 @@ pub(crate) struct External {
     pub(crate) value: usize,
     /// A position among the call's arguments. Only the call can check it.
     pub(crate) argument: usize,
-}
-
-pub(crate) struct BlobValue {
-    /// `None` for the quantized types.
-    pub(crate) dtype: Option<DType>,
-    pub(crate) constant: Option<Tensor>,
 }
 
 pub(crate) struct Node {
@@ -113,9 +110,9 @@ impl Blob {
         let mut positions = HashMap::new();
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         let values = root.tables(2, |value| {
-            let tensor = match value.union(0)? {
-                (1, tensor) => tensor,
-                (2, quantized) => quantized.required(0)?,
+            let (tensor, parameters) = match value.union(0)? {
+                (1, tensor) => (tensor, None),
+                (2, quantized) => (quantized.required(0)?, Some(quantized.union(1)?)),
                 _ => return Err(damaged("has a value of an unknown kind")),
             };
             let external = External {
@@ -128,7 +125,7 @@ impl Blob {
             let flags = tensor.get::<u32>(5)?;
             inputs.extend((flags & 1 != 0).then_some(external));
             outputs.extend((flags & 2 != 0).then_some(external));
-            read_value(tensor, &constants, weights)
+            BlobValue::read(tensor, parameters, &constants, weights)
         })?;
 
         Ok(Self {
@@ -160,50 +157,6 @@ fn split(blob: &[u8]) -> Result<(&[u8], Option<&[u8]>)> {
         Some(b"XN00" | b"XN01") => Ok((flatbuffer, data)),
         _ => Err(damaged("lacks its identifier")),
     }
-}
-
-/// Where a constant's bytes are.
-enum Source<'a> {
-    Bytes(&'a [u8]),
-    Named(&'a str),
-}
-
-impl<'a> Source<'a> {
-    fn read(entry: Table<'a>, data: &'a [u8]) -> Result<Self> {
-        match entry.name(2)? {
-            "" => container::part(data, entry.get(0)?, entry.get(1)?)
-                .map(Self::Bytes)
-                .ok_or_else(|| damaged("has a constant outside its data")),
-            name => Ok(Self::Named(name)),
-        }
-    }
-}
-
-fn read_value(
-    tensor: Table<'_>,
-    constants: &[Source<'_>],
-    weights: &mut Weights<'_>,
-) -> Result<BlobValue> {
-    let dtype = match tensor.get::<i16>(0)? {
-        1 => Some(DType::F32),
-        2 => Some(DType::F16),
-        12 => Some(DType::I32),
-        14 => Some(DType::BF16),
-        3..=11 | 13 => None,
-        _ => return Err(damaged("has a value of an unknown type")),
-    };
-    let constant = match (dtype, tensor.get::<u32>(3)?) {
-        (None, _) | (_, 0) => None,
-        (Some(dtype), position) => {
-            let shape = sizes(tensor, 2)?;
-            element_count(&shape).ok_or_else(|| damaged("has a shape that overflows"))?;
-            Some(match item(constants, position, "XNNPACK constant")? {
-                Source::Bytes(bytes) => weights.copy(bytes, dtype, &shape)?,
-                Source::Named(name) => weights.named(name, dtype, &shape)?,
-            })
-        }
-    };
-    Ok(BlobValue { dtype, constant })
 }
 
 fn sizes(table: Table<'_>, field: Field) -> Result<Vec<usize>> {
