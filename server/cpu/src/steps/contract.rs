@@ -18,7 +18,7 @@ pub(super) fn matmul(
     threads: usize,
 ) -> Routine {
     let (a, b) = (&step.inputs[0].layout, &step.inputs[1].layout);
-    let (rank, finish) = (a.shape.len(), Finish::new(epilogue));
+    let (rank, finish) = (a.shape.len(), Finish::new(epilogue, step));
     let ([m, k], [_, n]) = (last(&a.shape), last(&b.shape));
     let batch = a.shape[..rank - 2].iter().product();
 
@@ -73,7 +73,7 @@ pub(super) fn conv(
     step: &BoundStep,
     threads: usize,
 ) -> Routine {
-    let (images, finish) = (images(step), Finish::new(epilogue));
+    let (images, finish) = (images(step), Finish::new(epilogue, step));
     let filter = &step.inputs[1].layout;
     let strides = last(&filter.strides);
 
@@ -190,10 +190,9 @@ struct Finish {
 }
 
 impl Finish {
-    fn new(epilogue: Epilogue) -> Self {
-        let [scale, bias, residual] = epilogue
-            .operands(&[0, 1, 2, 3, 4])
-            .map(Option::<&_>::copied);
+    fn new(epilogue: Epilogue, step: &BoundStep) -> Self {
+        let positions: Vec<_> = (0..step.inputs.len()).collect();
+        let [scale, bias, residual] = epilogue.operands(&positions).map(Option::<&_>::copied);
         let activation = match epilogue.activation {
             None => kernels::Activation::None,
             Some(Activation::Clamp(least, greatest)) => kernels::Activation::Clamp {
