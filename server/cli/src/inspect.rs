@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use pteron_devices::{Account, DeviceSpec, host_memory, host_threads};
 use pteron_graph::{MethodMeta, ValueMeta};
 use pteron_pool::{Method, Port, Source};
-use pteron_runtime::{DeviceOptions, MethodReport};
+use pteron_runtime::{DeviceOptions, LoadOptions, MethodReport};
 use tracing::level_filters::LevelFilter;
 
 use crate::engine::engine;
@@ -36,7 +36,7 @@ pub(crate) fn main(args: Args) -> Result<()> {
         .open(&cpu.backend, DeviceOptions { threads })?;
 
     // A program that can't be loaded is the one that most needs describing.
-    let model = device.load(program.clone(), account);
+    let model = device.load(program.clone(), account, &LoadOptions::default());
     let mut out = io::stdout().lock();
     for (index, method) in description.methods.iter().enumerate() {
         if index > 0 {
@@ -96,6 +96,9 @@ fn write_report(out: &mut impl Write, report: &MethodReport, plan: bool) -> io::
         out,
         "  memory: {weights} of weights, and {arena} for a call at the largest shapes"
     )?;
+    if let Some(reason) = &report.unbatched {
+        writeln!(out, "  calls run one at a time: {reason}")?;
+    }
     if plan {
         writeln!(out, "  plan:")?;
         for line in report.plan.lines() {

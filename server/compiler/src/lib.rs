@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod layout;
 mod passes;
 mod pattern;
@@ -11,21 +12,45 @@ mod plan;
 mod rewrite;
 mod target;
 
-use pteron_graph::{Graph, Result};
+use pteron_graph::{Error, Graph, Result};
 use pteron_tensor::Tensor;
 
 pub use layout::Layout;
 pub use passes::optimize;
-pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View};
+pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View, Work, Workload};
 pub use target::{Access, Target};
 
 /// Asked before the compiler allocates this many bytes for a constant. An error ends the compilation.
 pub type Budget<'a> = &'a mut dyn FnMut(usize) -> Result<()>;
 
-/// The plan for a graph, and the tensors that [`Storage::Constant`] refers to.
-///
-/// They come apart so that a constant can be freed once the backend has its own form of it.
-pub fn compile(graph: &Graph, target: &Target, budget: Budget<'_>) -> Result<(Plan, Vec<Tensor>)> {
+pub struct Compiled {
+    pub single: Plan,
+    /// The plan for inputs and outputs that are stacked along a new first axis, or why there is none.
+    /// Its symbols are those of `single`, and then the number of calls.
+    pub batched: Result<Plan>,
+    /// What [`Storage::Constant`] refers to in both plans. They come apart from the plans so that one
+    /// can be freed once the backend has its own form of it.
+    pub constants: Vec<Tensor>,
+}
+
+pub fn compile(
+    graph: &Graph,
+    target: &Target,
+    batching: bool,
+    budget: Budget<'_>,
+) -> Result<Compiled> {
     let graph = optimize(graph, target, budget)?;
-    plan::schedule(&graph, target, budget)
+    let mut constants = plan::Constants::default();
+    let single = plan::schedule(&graph, target, &mut constants, budget)?;
+
+    // Batching comes after the passes, so that both plans ask for the same packed weights.
+    let batched = match batching {
+        true => batch::run(&graph),
+        false => Err(Error::unsupported("batching is off")),
+    };
+    Ok(Compiled {
+        single,
+        batched: batched.and_then(|graph| plan::schedule(&graph, target, &mut constants, budget)),
+        constants: constants.tensors,
+    })
 }

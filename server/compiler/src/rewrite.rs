@@ -24,11 +24,7 @@ pub(crate) fn rewrite(
     graph: &Graph,
     mut rule: impl FnMut(&mut Rewriter, Value) -> Result<Option<Value>>,
 ) -> Result<Graph> {
-    let mut g = Rewriter {
-        builder: Builder::with_symbols(graph.symbols().clone()),
-        uses: HashMap::new(),
-        invariant: Vec::new(),
-    };
+    let mut g = Rewriter::new(Builder::with_symbols(graph.symbols().clone()));
     let mut renamed: Vec<Value> = Vec::new();
 
     for ((_, node), uses) in graph.nodes().zip(graph.use_counts()) {
@@ -42,10 +38,22 @@ pub(crate) fn rewrite(
     }
 
     let outputs: Vec<_> = graph.outputs().iter().map(|x| renamed[x.index()]).collect();
-    Ok(g.builder.finish(&outputs))
+    Ok(g.finish(&outputs))
 }
 
 impl Rewriter {
+    pub(crate) fn new(builder: Builder) -> Self {
+        Self {
+            builder,
+            uses: HashMap::new(),
+            invariant: Vec::new(),
+        }
+    }
+
+    pub(crate) fn finish(self, outputs: &[Value]) -> Graph {
+        self.builder.finish(outputs)
+    }
+
     /// Whether one node alone reads `x`. If that is wrong, work is repeated, but no result changes.
     pub(crate) fn has_one_use(&self, x: Value) -> bool {
         self.uses.get(&x) == Some(&1)

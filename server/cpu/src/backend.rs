@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use pteron_compiler::{Binding, BoundStep, Plan, Storage, Target, View};
+use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View};
 use pteron_graph::{Error, ErrorKind, Result};
 use pteron_kernels::ThreadGroup;
-use pteron_runtime::{Backend, Footprint, Memories};
+use pteron_runtime::{Backend, Costs, Footprint, Memories};
 use pteron_tensor::Tensor;
 
 use crate::context::{Around, Context, Memory, Operand, Place};
@@ -51,40 +51,52 @@ impl Backend for Cpu {
         TARGET
     }
 
+    /// From two AVX2 cores, which do about 75 multiply-adds a nanosecond: a step's barrier takes a
+    /// microsecond, weights stream from memory at 20 GB/s, and results are written and read in cache.
+    fn costs(&self) -> Costs {
+        Costs {
+            step: 75_000.0,
+            weight_byte: 3.75,
+            result_byte: 4.0,
+        }
+    }
+
     fn lane_count(&self) -> usize {
         1
     }
 
-    fn footprint(&self, plan: &Plan, _: &[Tensor]) -> Footprint {
-        let packings = plan
-            .steps()
+    fn footprint(&self, plans: &[&Plan], _: &[Tensor]) -> Footprint {
+        let packings = plans
             .iter()
-            .filter_map(|step| Packing::of(plan, step));
+            .flat_map(|plan| (plan.steps().iter()).filter_map(|step| Packing::of(plan, step)));
         let sizes: HashMap<_, _> = packings.map(|p| (p.key(), p.footprint())).collect();
         Footprint {
             own: sizes.into_values().fold(0, usize::saturating_add),
-            borrowed: read_in_place(plan).into_iter().collect(),
+            borrowed: read_in_place(plans).into_iter().collect(),
         }
     }
 
-    fn compile(&self, plan: &Plan, constants: Vec<Tensor>) -> Result<Kernels> {
+    fn compile(&self, plans: &[&Plan], constants: Vec<Tensor>) -> Result<Vec<Kernels>> {
         // One thread, so that a load leaves the other cores to the calls that are running.
         let threads = ThreadGroup::new(1);
         let mut packed = HashMap::<_, Arc<Packed>>::new();
-        let steps = plan.steps().iter().map(|step| {
+        let mut kernel = |plan: &Plan, step: &Step| {
             let weights = Packing::of(plan, step).map(|packing| {
                 let pack = || Arc::new(packing.pack(&constants, &threads));
                 packed.entry(packing.key()).or_insert_with(pack).clone()
             });
             steps::Kernel::new(step.op.clone(), weights)
-        });
-        let steps = steps.collect();
+        };
 
-        let kept = read_in_place(plan);
-        let constants = (constants.into_iter().enumerate())
-            .map(|(index, constant)| kept.contains(&index).then_some(constant))
+        let kept = read_in_place(plans);
+        let kept: Vec<_> = (constants.iter().enumerate())
+            .map(|(index, constant)| kept.contains(&index).then(|| constant.clone()))
             .collect();
-        Ok(Kernels { steps, constants })
+        let kernels = plans.iter().map(|plan| Kernels {
+            steps: plan.steps().iter().map(|step| kernel(plan, step)).collect(),
+            constants: kept.clone(),
+        });
+        Ok(kernels.collect())
     }
 
     fn bind(&self, kernels: &Kernels, binding: &Binding, step: &BoundStep) -> Result<Launch> {
@@ -183,8 +195,11 @@ impl Backend for Cpu {
 }
 
 /// The constants that some step reads other than through its packed weights.
-fn read_in_place(plan: &Plan) -> BTreeSet<usize> {
-    let views = plan.steps().iter().flat_map(|step| {
+fn read_in_place(plans: &[&Plan]) -> BTreeSet<usize> {
+    let steps = plans
+        .iter()
+        .flat_map(|plan| plan.steps().iter().map(move |step| (plan, step)));
+    let views = steps.flat_map(|(plan, step)| {
         let packed = Packing::of(plan, step).map_or(0..0, |packing| packing.positions());
         let inputs = step.inputs.iter().enumerate();
         inputs.filter(move |(position, _)| !packed.contains(position))

@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Exhausted,
     /// The caller no longer wants the answer.
     Cancelled,
+    /// The device has failed for good.
+    DeviceLost,
     /// A bug in Pteron.
     Internal,
 }

@@ -15,6 +15,8 @@ const MAX_READ: i64 = 1 << 48;
 enum Source {
     /// An input and an axis of it.
     Axis(usize, usize),
+    /// How many calls share a batch.
+    Calls,
     /// A tensor's element, once the call has got that far.
     Read {
         /// Its place among the reads.
@@ -66,7 +68,7 @@ impl Symbols {
     pub fn admit(&self, shapes: &[&[usize]]) -> Admission {
         let value = |(source, &example): (&Source, &i64)| match *source {
             Source::Axis(input, axis) => shapes[input][axis] as i64,
-            Source::Read { .. } => example,
+            Source::Calls | Source::Read { .. } => example,
         };
         let values = self.sources.iter().zip(&self.examples).map(value);
         self.check(None, values.collect())
@@ -166,6 +168,10 @@ impl Symbols {
             .into()
     }
 
+    pub(crate) fn declare_calls(&mut self) -> Dim {
+        self.push(Source::Calls, (1, MAX_READ), 2).into()
+    }
+
     pub(crate) fn declare_read(
         &mut self,
         range: Interval,
@@ -194,7 +200,7 @@ impl Symbols {
     fn ordinal(&self, symbol: Symbol) -> Option<usize> {
         match self.sources[symbol.0] {
             Source::Read { ordinal, .. } => Some(ordinal),
-            Source::Axis(..) => None,
+            Source::Axis(..) | Source::Calls => None,
         }
     }
 

@@ -90,7 +90,7 @@ impl From<pteron_graph::Error> for Error {
             ErrorKind::Exhausted => Reason::DeviceLimit,
             // A caller that went away hears nothing, which leaves only the one whose time ran out.
             ErrorKind::Cancelled => Reason::DeadlineExceeded,
-            ErrorKind::Internal => Reason::Internal,
+            ErrorKind::DeviceLost | ErrorKind::Internal => Reason::Internal,
         };
         Self::new(reason, error.to_string())
     }

@@ -68,7 +68,7 @@ impl Replica {
             (engine.release_freed_memory)();
             Ok(Self {
                 description: Arc::new(description),
-                model: device.load(program, account)?,
+                model: device.load(program, account, &Default::default())?,
                 compiling: Arc::default(),
             })
         };

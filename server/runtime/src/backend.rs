@@ -5,6 +5,8 @@ use pteron_compiler::{Binding, BoundStep, Plan, Target};
 use pteron_graph::Result;
 use pteron_tensor::Tensor;
 
+use crate::Costs;
+
 /// The kernels of one kind of device. Every call is synchronous.
 ///
 /// A plan is **compiled** once, **bound** once for each set of shapes, and **launched** step by step.
@@ -23,12 +25,15 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     fn target(&self) -> Target;
 
+    fn costs(&self) -> Costs;
+
     fn lane_count(&self) -> usize;
 
     /// What [`Backend::compile`] will hold.
-    fn footprint(&self, plan: &Plan, constants: &[Tensor]) -> Footprint;
+    fn footprint(&self, plans: &[&Plan], constants: &[Tensor]) -> Footprint;
 
-    fn compile(&self, plan: &Plan, constants: Vec<Tensor>) -> Result<Self::Kernels>;
+    /// The kernels of each plan. A weight that several use is held once.
+    fn compile(&self, plans: &[&Plan], constants: Vec<Tensor>) -> Result<Vec<Self::Kernels>>;
 
     fn bind(
         &self,

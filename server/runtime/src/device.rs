@@ -2,18 +2,30 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use pteron_devices::{Account, ByteCount};
 use pteron_graph::{MethodMeta, Program, Result};
 use pteron_tensor::EValue;
 
+use crate::Transfers;
+
 /// Something that runs programs.
 pub trait Device: Send + Sync {
+    /// About what a load will take beside the program itself. The account has the true figure afterwards.
+    fn estimate(&self, program: &dyn Program) -> ByteCount;
+
     /// Compiles every method for this device. Blocks, so it must not run on an I/O thread.
     ///
     /// All that the model allocates, now or for later plans, is leased from `account`. That includes
     /// `program`, for as long as the model keeps it.
-    fn load(&self, program: Arc<dyn Program>, account: Account) -> Result<Arc<dyn Model>>;
+    fn load(
+        &self,
+        program: Arc<dyn Program>,
+        account: Account,
+        options: &LoadOptions,
+    ) -> Result<Arc<dyn Model>>;
 
     /// How many lanes should be opened.
     fn lane_count(&self) -> usize;
@@ -21,6 +33,20 @@ pub trait Device: Send + Sync {
     /// Opens a lane that belongs to the calling thread. Its arena and the outputs of its calls are
     /// leased from `account`.
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>>;
+
+    fn transfers(&self) -> Transfers;
+}
+
+#[derive(Clone, Debug)]
+pub struct LoadOptions {
+    /// The most calls in one batch. 1 turns batching off.
+    pub max_batch: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self { max_batch: 64 }
+    }
 }
 
 /// A program that is compiled for one device. Dropping it and its calls returns its leases.
@@ -36,6 +62,9 @@ pub trait Model: Send + Sync {
     /// Leases and fills the state of a new session.
     fn open_state(&self) -> Result<Box<dyn State>>;
 
+    /// Leases a state and fills it with what [`State::save`] gave, on any device, for the same program.
+    fn restore_state(&self, saved: &[u8]) -> Result<Box<dyn State>>;
+
     /// Checks the inputs and finds the plan for their shapes. It is quick enough for an I/O thread.
     fn prepare(&self, method: usize, inputs: &[EValue]) -> Result<Prepared>;
 
@@ -49,6 +78,9 @@ pub trait Model: Send + Sync {
 
     /// How many plans have been compiled, at load and since.
     fn plans_compiled(&self) -> u64;
+
+    /// How often a call's shapes or values have fitted none of the plans at hand.
+    fn guard_misses(&self) -> u64;
 }
 
 pub enum Prepared {
@@ -58,15 +90,55 @@ pub enum Prepared {
 }
 
 /// Checked inputs and the plan for them, ready for a lane of the model's device.
-pub struct Call(pub Box<dyn Any + Send>);
+pub struct Call {
+    job: Box<dyn Any + Send>,
+    batch: Option<(BatchKey, usize)>,
+}
+
+/// Calls with equal keys can share a batch. Keys that are equal by chance cost time, and nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BatchKey(pub u64);
+
+impl Call {
+    /// A call that runs alone.
+    pub fn new(job: impl Any + Send) -> Self {
+        let job = Box::new(job);
+        Self { job, batch: None }
+    }
+
+    /// A call that may run in a batch of up to `max_batch`.
+    pub fn batched(job: impl Any + Send, key: BatchKey, max_batch: usize) -> Self {
+        let (job, batch) = (Box::new(job), (max_batch > 1).then_some((key, max_batch)));
+        Self { job, batch }
+    }
+
+    /// `None` unless a batch pays for this call's shapes.
+    pub fn batch_key(&self) -> Option<BatchKey> {
+        self.batch.map(|(key, _)| key)
+    }
+
+    pub fn max_batch(&self) -> usize {
+        self.batch.map_or(1, |(_, most)| most)
+    }
+
+    /// What the call was made of, if that has this type.
+    pub fn into_job<T: Any>(self) -> Option<T> {
+        self.job.downcast().ok().map(|job| *job)
+    }
+}
 
 /// What one session keeps between calls, on its model's device. Dropping it returns its lease.
 pub trait State: Any + Send {
     /// False once a call has failed after it began to write the state. No call may run on it then.
     fn is_intact(&self) -> bool;
+
+    fn size(&self) -> ByteCount;
+
+    /// A copy on the host. The caller leases it.
+    fn save(&self) -> Result<Bytes>;
 }
 
-/// Runs one call at a time, in an arena of its own.
+/// Runs one call or batch at a time, in an arena of its own.
 pub trait Lane {
     /// Returns every output of the method. `cancelled` is asked between steps, until the call
     /// begins to write its state. Without `state`, the call sees a fresh one and leaves none behind.
@@ -79,8 +151,36 @@ pub trait Lane {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Vec<EValue>>;
 
+    /// Runs calls with one [`BatchKey`] together, and gives each its own result. If the batch fails,
+    /// each is run alone, so that one bad input fails one call.
+    fn run_batch(
+        &mut self,
+        calls: Vec<Call>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<EValue>>>;
+
+    /// [`Lane::run`], with the time of each step.
+    fn profile(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<(Vec<EValue>, Vec<StepTime>)>;
+
     /// Gives the arena back, so that its memory can serve something else.
     fn shrink(&mut self);
+}
+
+/// One kernel launch in a profile.
+#[derive(Clone, Debug)]
+pub struct StepTime {
+    /// The step's operator, as the plan shows it.
+    pub operator: String,
+    /// The program's operator and instruction that it came from.
+    pub origin: String,
+    /// Of the result.
+    pub shape: Vec<usize>,
+    pub time: Duration,
 }
 
 /// What a method became.
@@ -94,4 +194,6 @@ pub struct MethodReport {
     pub arena: ByteCount,
     /// Device memory for each session. All methods share it.
     pub state: ByteCount,
+    /// Why its calls never share a batch, if so.
+    pub unbatched: Option<String>,
 }

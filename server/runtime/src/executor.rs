@@ -1,24 +1,41 @@
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use pteron_devices::Account;
+use bytes::Bytes;
+use pteron_devices::{Account, ByteCount};
 use pteron_graph::{Program, Result};
+use pteron_tensor::Tensor;
 
 use crate::lane::BackendLane;
 use crate::model::{CompiledModel, SharedModel};
-use crate::{Backend, Device, Lane, Model};
+use crate::transfers::Meter;
+use crate::{Backend, Device, Lane, LoadOptions, Model, Transfers};
 
 /// Makes a [`Device`] of a [`Backend`].
-pub struct Executor<B>(Arc<B>);
+pub struct Executor<B>(Arc<Metered<B>>);
 
 impl<B: Backend> Executor<B> {
     pub fn new(backend: B) -> Self {
-        Self(Arc::new(backend))
+        Self(Arc::new(Metered {
+            backend,
+            to_device: Meter::default(),
+            to_host: Meter::default(),
+        }))
     }
 }
 
 impl<B: Backend> Device for Executor<B> {
-    fn load(&self, program: Arc<dyn Program>, account: Account) -> Result<Arc<dyn Model>> {
-        let model = CompiledModel::load(self.0.clone(), program, account);
+    fn estimate(&self, program: &dyn Program) -> ByteCount {
+        program.size_in_bytes().into()
+    }
+
+    fn load(
+        &self,
+        program: Arc<dyn Program>,
+        account: Account,
+        options: &LoadOptions,
+    ) -> Result<Arc<dyn Model>> {
+        let model = CompiledModel::load(self.0.clone(), program, account, options);
         self.0.release_freed_memory();
         Ok(Arc::new(SharedModel(Arc::new(model?))))
     }
@@ -29,5 +46,44 @@ impl<B: Backend> Device for Executor<B> {
 
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>> {
         Ok(Box::new(BackendLane::open(self.0.clone(), account)?))
+    }
+
+    fn transfers(&self) -> Transfers {
+        Transfers {
+            to_device: self.0.to_device.read(),
+            to_host: self.0.to_host.read(),
+        }
+    }
+}
+
+/// A backend, with its copies to and from the host counted.
+pub(crate) struct Metered<B> {
+    backend: B,
+    to_device: Meter,
+    to_host: Meter,
+}
+
+impl<B: Backend> Metered<B> {
+    pub(crate) fn send(&self, stream: &mut B::Stream, inputs: &[Tensor]) -> Result<B::Inputs> {
+        (inputs.iter()).for_each(|input| self.to_device.add(input.bytes().len()));
+        self.backend.copy_in(stream, inputs)
+    }
+
+    pub(crate) fn upload(&self, memory: &mut B::Memory, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.to_device.add(bytes.len());
+        self.backend.write(memory, offset, bytes)
+    }
+
+    pub(crate) fn download(&self, memory: &B::Memory, bytes: Range<usize>) -> Result<Bytes> {
+        self.to_host.add(bytes.len());
+        self.backend.read(memory, bytes)
+    }
+}
+
+impl<B> Deref for Metered<B> {
+    type Target = B;
+
+    fn deref(&self) -> &B {
+        &self.backend
     }
 }

@@ -7,6 +7,7 @@
 
 mod arena;
 mod backend;
+mod batching;
 mod device;
 mod executor;
 mod lane;
@@ -16,12 +17,17 @@ mod recent;
 mod registry;
 mod signature;
 mod state;
+mod transfers;
 mod variant;
 
 pub use backend::{Backend, Footprint, Memories};
-pub use device::{Call, Device, Lane, MethodReport, Model, Prepared, State};
+pub use batching::Costs;
+pub use device::{
+    BatchKey, Call, Device, Lane, LoadOptions, MethodReport, Model, Prepared, State, StepTime,
+};
 pub use executor::Executor;
 pub use registry::{BackendEntry, DeviceOptions, Registry};
+pub use transfers::{TransferCount, Transfers};
 
 use pteron_devices::Exhausted;
 use pteron_graph::{Error, ErrorKind};

@@ -38,12 +38,12 @@ impl<B: Backend> Method<B> {
         shapes: &[&[usize]],
         reads: &[Option<i64>],
     ) -> Option<(Arc<Variant<B>>, Decision)> {
-        let decide = |variant: &Variant<B>| match variant.plan.symbols().admit_again(shapes, reads)
-        {
-            Admission::Admitted(symbols) => Some(Ok(symbols)),
-            Admission::Refused(error) => Some(Err(error)),
-            Admission::Missed => None,
-        };
+        let decide =
+            |variant: &Variant<B>| match variant.plan().symbols().admit_again(shapes, reads) {
+                Admission::Admitted(symbols) => Some(Ok(symbols)),
+                Admission::Refused(error) => Some(Err(error)),
+                Admission::Missed => None,
+            };
         match decide(&self.first) {
             Some(decision) => Some((self.first.clone(), decision)),
             None => self.extra.find(decide),
@@ -53,7 +53,7 @@ impl<B: Backend> Method<B> {
     /// The first plan's symbols for these shapes.
     pub(crate) fn admit(&self, shapes: &[Vec<usize>]) -> Option<Vec<i64>> {
         let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
-        match self.first.plan.symbols().admit(&shapes) {
+        match self.first.plan().symbols().admit(&shapes) {
             Admission::Admitted(symbols) => Some(symbols),
             _ => None,
         }

@@ -1,6 +1,7 @@
 //! A program's methods on one device.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 
@@ -8,10 +9,14 @@ use pteron_devices::{Account, Lease, MemoryKind};
 use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Result, ValueMeta};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
+use crate::executor::Metered;
 use crate::method::{Decision, Method};
 use crate::state::{BackendState, StateLayout};
 use crate::variant::Variant;
-use crate::{Backend, Call, MethodReport, Model, Prepared, State, exhausted, signature};
+use crate::{
+    Backend, BatchKey, Call, LoadOptions, MethodReport, Model, Prepared, State, exhausted,
+    signature,
+};
 
 /// A method whose smallest inputs take more bytes than this is not warmed up.
 const MAX_WARM_UP_SIZE: usize = 32 << 20;
@@ -20,7 +25,7 @@ const MAX_WARM_UP_SIZE: usize = 32 << 20;
 const MAX_REPLANS: usize = 32;
 
 pub(crate) struct CompiledModel<B: Backend> {
-    backend: Arc<B>,
+    backend: Arc<Metered<B>>,
     account: Account,
     metas: Vec<MethodMeta>,
     methods: Vec<Method<B>>,
@@ -29,7 +34,9 @@ pub(crate) struct CompiledModel<B: Backend> {
     program: Option<Arc<dyn Program>>,
     /// For the program, or for the initial state without it.
     _host_lease: Lease,
+    max_batch: usize,
     plans_compiled: AtomicU64,
+    guard_misses: AtomicU64,
 }
 
 /// What a [`Call`] holds.
@@ -46,9 +53,10 @@ pub(crate) struct Job<B: Backend> {
 
 impl<B: Backend> CompiledModel<B> {
     pub(crate) fn load(
-        backend: Arc<B>,
+        backend: Arc<Metered<B>>,
         program: Arc<dyn Program>,
         account: Account,
+        options: &LoadOptions,
     ) -> Result<Self> {
         let mut metas = program.methods().to_vec();
         let missing: BTreeSet<_> = metas.iter().flat_map(|meta| &meta.unsupported).collect();
@@ -63,6 +71,11 @@ impl<B: Backend> CompiledModel<B> {
 
         let reserve = |kind, size: usize| account.reserve(kind, size.into()).map_err(exhausted);
         let loading = reserve(MemoryKind::Loading, program.size_in_bytes())?;
+        let max_batch = if program.state().is_empty() {
+            options.max_batch
+        } else {
+            1
+        };
         let compile = |(index, meta): (usize, &mut MethodMeta)| {
             // An exporter plans memory at the bounds, so a sound program runs there.
             let graph =
@@ -74,7 +87,7 @@ impl<B: Backend> CompiledModel<B> {
                     });
             let first = graph.and_then(|graph| {
                 signature::refine(meta, &graph);
-                Variant::compile(&*backend, &graph, &account)
+                Variant::compile(&**backend, &graph, &account, max_batch > 1)
             });
             (first.map(Method::new)).map_err(|error| error.at(format_args!("method {}", meta.name)))
         };
@@ -83,7 +96,7 @@ impl<B: Backend> CompiledModel<B> {
         drop(loading);
 
         let program =
-            Some(program).filter(|_| methods.iter().any(|m| m.first.plan.symbols().can_miss()));
+            Some(program).filter(|_| methods.iter().any(|m| m.first.plan().symbols().can_miss()));
         let shared: HashMap<_, _> = methods.iter().flat_map(|m| &m.first.shared).collect();
         let held = program.as_ref().map_or(state.initial_size(), |program| {
             (program.size_in_bytes()).saturating_sub(shared.into_values().sum())
@@ -91,6 +104,8 @@ impl<B: Backend> CompiledModel<B> {
         Ok(Self {
             _host_lease: reserve(MemoryKind::Weights, held)?,
             plans_compiled: AtomicU64::new(methods.len() as u64),
+            guard_misses: AtomicU64::new(0),
+            max_batch,
             backend,
             account,
             metas,
@@ -101,7 +116,7 @@ impl<B: Backend> CompiledModel<B> {
     }
 
     pub(crate) fn new_state(&self) -> Result<BackendState<B>> {
-        self.state.open(&*self.backend, &self.account)
+        self.state.open(&self.backend, &self.account, None)
     }
 
     /// The variant for a call, compiled now if there is none.
@@ -136,7 +151,7 @@ impl<B: Backend> CompiledModel<B> {
 
         let extra = &self.methods[method].extra;
         let variant = loop {
-            match Variant::compile(&*self.backend, &graph, &self.account) {
+            match Variant::compile(&**self.backend, &graph, &self.account, self.max_batch > 1) {
                 Err(error)
                     if error.kind() == ErrorKind::Exhausted && extra.remove_oldest().is_some() => {}
                 result => break result?,
@@ -160,6 +175,7 @@ impl<B: Backend> Job<B> {
     /// Turns to the plan for the values that have been read.
     pub(crate) fn replan(&mut self) -> Result<()> {
         self.replans += 1;
+        self.model.guard_misses.fetch_add(1, Ordering::Relaxed);
         if self.replans > MAX_REPLANS {
             let message = format!("the call's data took it through more than {MAX_REPLANS} plans");
             return Err(Error::new(ErrorKind::Exhausted, message));
@@ -182,7 +198,7 @@ impl<B: Backend> SharedModel<B> {
         (variant, symbols): (Arc<Variant<B>>, Decision),
     ) -> Result<Call> {
         let blame = |error| signature::blame(&self.0.metas[method], &shapes(&tensors), &[], error);
-        Ok(Call(Box::new(Job {
+        let job = Job {
             symbols: symbols.map_err(blame)?,
             model: self.0.clone(),
             method,
@@ -190,7 +206,16 @@ impl<B: Backend> SharedModel<B> {
             variant,
             reads: Vec::new(),
             replans: 0,
-        })))
+        };
+        if job.variant.batched.is_err() {
+            return Ok(Call::new(job));
+        }
+
+        let work = job.variant.workload.at(&job.symbols);
+        let most = self.0.backend.costs().batch_size(work);
+        let identity = (Arc::as_ptr(&job.variant), &job.symbols);
+        let key = BatchKey(BuildHasherDefault::<DefaultHasher>::new().hash_one(identity));
+        Ok(Call::batched(job, key, most.min(self.0.max_batch)))
     }
 }
 
@@ -207,11 +232,24 @@ impl<B: Backend> Model for SharedModel<B> {
         Ok(Box::new(self.0.new_state()?))
     }
 
+    fn restore_state(&self, saved: &[u8]) -> Result<Box<dyn State>> {
+        let CompiledModel {
+            backend,
+            account,
+            state,
+            ..
+        } = &*self.0;
+        Ok(Box::new(state.open(backend, account, Some(saved))?))
+    }
+
     fn prepare(&self, method: usize, inputs: &[EValue]) -> Result<Prepared> {
         let tensors = signature::check(&self.0.metas[method], inputs)?;
         match self.0.methods[method].find(&shapes(&tensors), &[]) {
             Some(found) => self.call(method, tensors, found).map(Prepared::Ready),
-            None => Ok(Prepared::NeedsPlan),
+            None => {
+                self.0.guard_misses.fetch_add(1, Ordering::Relaxed);
+                Ok(Prepared::NeedsPlan)
+            }
         }
     }
 
@@ -242,25 +280,34 @@ impl<B: Backend> Model for SharedModel<B> {
     fn report(&self, method: usize) -> MethodReport {
         let (meta, method) = (&self.0.metas[method], &self.0.methods[method]);
         let arena = method.admit(&meta.bounds()).and_then(|symbols| {
-            let mut stages = 0..=method.first.plan.pauses().len();
+            let mut stages = 0..=method.first.plan().pauses().len();
             stages.try_fold(0, |most, stage| {
                 let bound =
                     method
                         .first
+                        .single
                         .bind(&self.0.backend, stage, &symbols, &self.0.state.slots);
                 Some(bound.ok()?.arena_size.max(most))
             })
         });
         MethodReport {
-            plan: method.first.plan.to_string(),
+            plan: method.first.plan().to_string(),
             weights: method.first.weights.bytes(),
             arena: arena.unwrap_or(usize::MAX).into(),
             state: self.0.state.size().into(),
+            unbatched: match self.is_stateful() {
+                true => Some("the program has state".into()),
+                false => method.first.batched.as_ref().err().map(Error::to_string),
+            },
         }
     }
 
     fn plans_compiled(&self) -> u64 {
         self.0.plans_compiled.load(Ordering::Relaxed)
+    }
+
+    fn guard_misses(&self) -> u64 {
+        self.0.guard_misses.load(Ordering::Relaxed)
     }
 }
 

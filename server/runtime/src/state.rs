@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pteron_devices::{Account, Lease, MemoryKind};
+use bytes::Bytes;
+use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::{Error, ErrorKind, Result, StateMeta};
 use pteron_tensor::{Tensor, element_count};
 
+use crate::executor::Metered;
 use crate::{Backend, State, exhausted};
 
 pub(crate) struct BackendState<B: Backend> {
@@ -14,12 +16,24 @@ pub(crate) struct BackendState<B: Backend> {
     pub(crate) layout: Arc<StateLayout>,
     /// Whether a call has begun to write it, and has not ended well.
     pub(crate) torn: bool,
+    backend: Arc<Metered<B>>,
     _lease: Lease,
 }
 
 impl<B: Backend> State for BackendState<B> {
     fn is_intact(&self) -> bool {
         !self.torn
+    }
+
+    fn size(&self) -> ByteCount {
+        self.layout.size().into()
+    }
+
+    fn save(&self) -> Result<Bytes> {
+        match self.torn {
+            true => Err(Error::internal("a torn state can't be saved")),
+            false => self.backend.download(&self.memory, 0..self.layout.size()),
+        }
     }
 }
 
@@ -54,23 +68,32 @@ impl StateLayout {
         self.initial.iter().flatten().map(|x| x.bytes().len()).sum()
     }
 
+    /// A state that holds what was saved, or else what a new session finds.
     pub(crate) fn open<B: Backend>(
         self: &Arc<Self>,
-        backend: &B,
+        backend: &Arc<Metered<B>>,
         account: &Account,
+        saved: Option<&[u8]>,
     ) -> Result<BackendState<B>> {
         let lease = account.reserve(MemoryKind::State, self.size().into());
         let lease = lease.map_err(exhausted)?;
         let mut memory = backend.allocate(self.size())?;
-        for (slot, initial) in self.slots.iter().zip(&self.initial) {
-            if let Some(initial) = initial {
-                backend.write(&mut memory, slot.start, initial.bytes())?;
+        match saved {
+            Some(saved) if saved.len() == self.size() => backend.upload(&mut memory, 0, saved)?,
+            Some(_) => return Err(Error::internal("the saved state is another program's")),
+            None => {
+                for (slot, initial) in self.slots.iter().zip(&self.initial) {
+                    if let Some(initial) = initial {
+                        backend.upload(&mut memory, slot.start, initial.bytes())?;
+                    }
+                }
             }
         }
         Ok(BackendState {
             memory,
             layout: self.clone(),
             torn: false,
+            backend: backend.clone(),
             _lease: lease,
         })
     }

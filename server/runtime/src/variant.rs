@@ -1,26 +1,34 @@
-//! One compiled plan of a method, and its bindings.
+//! One compiled form of a method: its plan, the plan for a batch, and their bindings.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pteron_compiler::{Binding, Plan};
+use pteron_compiler::{Binding, Compiled, Plan, Workload};
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
-use pteron_graph::{Graph, Op, Result};
+use pteron_graph::{Error, Graph, Op, Result};
 
 use crate::recent::Recent;
 use crate::{Backend, exhausted};
 
 /// How many sets of shapes each stage of a plan stays bound to. Binding again takes well under a millisecond.
-const BINDINGS: usize = 16;
+const BINDINGS: usize = 32;
 
 /// A method, compiled for the shapes that one set of guards admits.
 pub(crate) struct Variant<B: Backend> {
-    pub(crate) plan: Plan,
-    pub(crate) kernels: B::Kernels,
+    pub(crate) single: Executable<B>,
+    /// It shares the weights. The error says why there is none.
+    pub(crate) batched: Result<Executable<B>>,
+    pub(crate) workload: Workload,
     pub(crate) weights: Lease,
     /// The size of each of the program's own constants that the kernels share, by its address.
     pub(crate) shared: HashMap<usize, usize>,
+}
+
+/// A plan with its kernels.
+pub(crate) struct Executable<B: Backend> {
+    pub(crate) plan: Plan,
+    pub(crate) kernels: B::Kernels,
     /// For each stage.
     bindings: Vec<Recent<Bound<B>>>,
 }
@@ -35,7 +43,12 @@ pub(crate) struct Bound<B: Backend> {
 }
 
 impl<B: Backend> Variant<B> {
-    pub(crate) fn compile(backend: &B, graph: &Graph, account: &Account) -> Result<Self> {
+    pub(crate) fn compile(
+        backend: &B,
+        graph: &Graph,
+        account: &Account,
+        batching: bool,
+    ) -> Result<Self> {
         let reserve = |kind, size: usize| account.reserve(kind, size.into()).map_err(exhausted);
 
         let mut folded = reserve(MemoryKind::Loading, 0)?;
@@ -43,9 +56,14 @@ impl<B: Backend> Variant<B> {
             let total = folded.bytes() + ByteCount::from(size);
             folded.resize(total).map_err(exhausted)
         };
-        let (plan, constants) = pteron_compiler::compile(graph, &backend.target(), &mut budget)?;
+        let Compiled {
+            single,
+            batched,
+            constants,
+        } = pteron_compiler::compile(graph, &backend.target(), batching, &mut budget)?;
+        let plans: Vec<_> = [&single].into_iter().chain(&batched).collect();
 
-        let footprint = backend.footprint(&plan, &constants);
+        let footprint = backend.footprint(&plans, &constants);
         let borrowed = footprint.borrowed.iter().map(|&c| constants[c].bytes());
         let borrowed: HashMap<_, _> = borrowed.map(|b| (b.as_ptr().addr(), b.len())).collect();
         let size = borrowed
@@ -53,21 +71,36 @@ impl<B: Backend> Variant<B> {
             .fold(footprint.own, |a, &b| a.saturating_add(b));
         let weights = reserve(MemoryKind::Weights, size)?;
 
+        let mut kernels = backend.compile(&plans, constants)?.into_iter();
+        let mut executable = |plan: Plan| {
+            let kernels = kernels.next();
+            Ok(Executable {
+                kernels: kernels.ok_or_else(|| Error::internal("a plan got no kernels"))?,
+                bindings: (0..=plan.pauses().len())
+                    .map(|_| Recent::new(BINDINGS))
+                    .collect(),
+                plan,
+            })
+        };
         let imported = graph.nodes().filter_map(|(_, node)| match &node.op {
             Op::Const(constant) => borrowed.get_key_value(&constant.0.bytes().as_ptr().addr()),
             _ => None,
         });
         Ok(Self {
             shared: imported.map(|(&address, &size)| (address, size)).collect(),
-            kernels: backend.compile(&plan, constants)?,
-            bindings: (0..=plan.pauses().len())
-                .map(|_| Recent::new(BINDINGS))
-                .collect(),
-            plan,
+            workload: Workload::of(&single),
+            single: executable(single)?,
+            batched: batched.and_then(executable),
             weights,
         })
     }
 
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.single.plan
+    }
+}
+
+impl<B: Backend> Executable<B> {
     pub(crate) fn bind(
         &self,
         backend: &B,

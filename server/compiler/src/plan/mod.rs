@@ -2,8 +2,10 @@
 
 mod analysis;
 mod bind;
+mod constants;
 mod memory;
 mod schedule;
+mod work;
 
 use std::fmt;
 use std::ops::Range;
@@ -13,7 +15,9 @@ use pteron_tensor::DType;
 
 use self::analysis::Path;
 pub use self::bind::{Binding, BoundStep};
+pub(crate) use self::constants::Constants;
 pub(crate) use self::schedule::schedule;
+pub use self::work::{Work, Workload};
 use crate::{Access, Layout};
 
 /// A compiled graph. Its sizes are symbolic, so it serves all shapes that its symbols admit.
@@ -100,6 +104,14 @@ impl Plan {
 }
 
 impl View<usize> {
+    /// The part at one position of the first axis.
+    pub fn row(&self, position: usize) -> Self {
+        let mut row = self.clone();
+        row.layout.shape.remove(0);
+        row.layout.offset += position * row.layout.strides.remove(0);
+        row
+    }
+
     /// The bytes of its storage from the first element to the last.
     pub fn bytes(&self) -> Range<usize> {
         let (end, size) = (self.layout.end(), self.dtype.size());

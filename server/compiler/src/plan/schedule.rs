@@ -3,10 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use pteron_graph::{Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
-use pteron_tensor::Tensor;
 
 use super::analysis::{self, Path};
-use super::{Buffer, Pause, Plan, Step, Storage, View};
+use super::{Buffer, Constants, Pause, Plan, Step, Storage, View};
 use crate::{Access, Budget, Layout, Target};
 
 /// A constant that repeats its elements is written out only up to this many.
@@ -18,8 +17,9 @@ const MAX_SUSPECTS: usize = 4;
 pub(crate) fn schedule(
     graph: &Graph,
     target: &Target,
+    constants: &mut Constants,
     budget: Budget<'_>,
-) -> Result<(Plan, Vec<Tensor>)> {
+) -> Result<Plan> {
     let mut scheduler = Scheduler {
         plan: Plan {
             symbols: graph.symbols().clone(),
@@ -28,7 +28,7 @@ pub(crate) fn schedule(
             buffers: Vec::new(),
             outputs: Vec::new(),
         },
-        constants: Vec::new(),
+        constants,
         views: Vec::new(),
         sources: Vec::new(),
         copies: HashMap::new(),
@@ -44,12 +44,12 @@ pub(crate) fn schedule(
     }
     scheduler.path.clear();
     scheduler.finish(graph);
-    Ok((scheduler.plan, scheduler.constants))
+    Ok(scheduler.plan)
 }
 
 struct Scheduler<'a> {
     plan: Plan,
-    constants: Vec<Tensor>,
+    constants: &'a mut Constants,
     /// Where each value is.
     views: Vec<View<Dim>>,
     /// Some of the inputs that each value's elements depend on.
@@ -72,7 +72,9 @@ impl Scheduler<'_> {
                 sources.insert(*input);
                 dense(Storage::Input(*input), &node.ty)
             }
-            Op::Const(constant) => self.constant(constant.0.clone(), &node.ty),
+            Op::Const(constant) => {
+                dense(Storage::Constant(self.constants.number(constant)), &node.ty)
+            }
             Op::State(slot) => dense(Storage::State(*slot), &node.ty),
             Op::Store(_) => self.views[node.inputs[0].index()].clone(),
             Op::Read(symbol) => self.pause(node, *symbol),
@@ -215,12 +217,14 @@ impl Scheduler<'_> {
         }
         let copy = match view.as_constant() {
             Some((constant, layout))
-                if layout.element_count() <= self.constants[constant].len().max(MAX_SPREAD) =>
+                if layout.element_count()
+                    <= self.constants.tensors[constant].len().max(MAX_SPREAD) =>
             {
-                (self.budget)(layout.element_count() * view.dtype.size())?;
-                let tensor =
-                    self.constants[constant].strided(layout.offset, &layout.shape, &layout.strides);
-                self.constant(tensor, &Type::new(view.dtype, view.layout.shape.clone()))
+                let copy = self.constants.rearrange((constant, layout), self.budget)?;
+                dense(
+                    Storage::Constant(copy),
+                    &Type::new(view.dtype, view.layout.shape),
+                )
             }
             _ => self.copy(view),
         };
@@ -270,11 +274,6 @@ impl Scheduler<'_> {
             last_use: 0,
         });
         dense(Storage::Buffer(self.plan.buffers.len() - 1), ty)
-    }
-
-    fn constant(&mut self, tensor: Tensor, ty: &Type) -> View<Dim> {
-        self.constants.push(tensor);
-        dense(Storage::Constant(self.constants.len() - 1), ty)
     }
 
     fn sources_of(&self, values: &[Value]) -> BTreeSet<usize> {

@@ -6,7 +6,7 @@ use pteron_devices::{Account, ByteCount};
 use pteron_graph::{
     Axis, Builder, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, Value, ValueMeta,
 };
-use pteron_runtime::{Device, DeviceOptions, Lane, Model, Prepared, State};
+use pteron_runtime::{Call, Device, DeviceOptions, Lane, LoadOptions, Model, Prepared, State};
 use pteron_tensor::{DType, EValue, Scalar, Tensor};
 
 type Build = dyn Fn(&mut Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync;
@@ -76,6 +76,7 @@ impl Program for Function {
 }
 
 pub(crate) struct Loaded {
+    device: Arc<dyn Device>,
     pub(crate) model: Arc<dyn Model>,
     pub(crate) lane: Box<dyn Lane>,
     pub(crate) state: Option<Box<dyn State>>,
@@ -89,33 +90,50 @@ impl Loaded {
     pub(crate) fn under(account: &Account, function: Arc<Function>) -> Result<Self> {
         let device: Arc<dyn Device> = (pteron_cpu::BACKEND.open)(DeviceOptions { threads: 2 })?;
         Ok(Self {
-            model: device.load(function, account.clone())?,
+            model: device.load(function, account.clone(), &LoadOptions::default())?,
             lane: device.open_lane(account.clone())?,
             state: None,
+            device,
         })
     }
 
-    pub(crate) fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub(crate) fn prepare(&self, inputs: &[Tensor]) -> Result<Call> {
         let inputs: Vec<_> = inputs.iter().cloned().map(EValue::from).collect();
-        let call = match self.model.prepare(0, &inputs)? {
-            Prepared::Ready(call) => call,
-            Prepared::NeedsPlan => self.model.specialize(0, &inputs)?,
-        };
-        let tensor = |output| match output {
-            EValue::Tensor(tensor) => tensor,
-            other => panic!("{other} is no tensor"),
-        };
-        Ok(self
-            .lane
-            .run(call, self.state.as_deref_mut(), &|| false)?
-            .into_iter()
-            .map(tensor)
-            .collect())
+        match self.model.prepare(0, &inputs)? {
+            Prepared::Ready(call) => Ok(call),
+            Prepared::NeedsPlan => self.model.specialize(0, &inputs),
+        }
+    }
+
+    pub(crate) fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let call = self.prepare(inputs)?;
+        (self.lane.run(call, self.state.as_deref_mut(), &|| false)).map(tensors)
+    }
+
+    /// Each call's result, and whether they ran as one: their inputs then travel stacked, once.
+    pub(crate) fn batch(&mut self, calls: &[Vec<Tensor>]) -> (Vec<Result<Vec<Tensor>>>, bool) {
+        let sent = || self.device.transfers().to_device.count;
+        let (before, prepared) = (sent(), calls.iter().map(|call| self.prepare(call).unwrap()));
+        let prepared = prepared.collect();
+        let results = self.lane.run_batch(prepared, &|| false).into_iter();
+        let together = sent() - before == calls[0].len() as u64;
+        (
+            results.map(|result| result.map(tensors)).collect(),
+            together,
+        )
     }
 
     pub(crate) fn plan(&self) -> String {
         self.model.report(0).plan
     }
+}
+
+fn tensors(outputs: Vec<EValue>) -> Vec<Tensor> {
+    let tensor = |output| match output {
+        EValue::Tensor(tensor) => tensor,
+        other => panic!("{other} is no tensor"),
+    };
+    outputs.into_iter().map(tensor).collect()
 }
 
 /// Floats between -1 and 1 that depend on `seed` alone.

@@ -1,5 +1,6 @@
 //! The compiled path as a whole: passes, planner, executor and kernels.
 
+mod batching;
 mod calls;
 mod harness;
 mod random_graphs;

@@ -183,6 +183,11 @@ proptest! {
         match (loaded.call(&inputs), reference::evaluate(&graph, &inputs)) {
             (Ok(actual), Ok(expected)) => {
                 prop_assert_eq!(difference(&actual, &expected), None, "{}\n{}", graph, loaded.plan());
+
+                let other = [3, 4].map(|seed| noise(inputs[0].shape(), seed)).to_vec();
+                let (batch, together) = loaded.batch(&[other.clone(), inputs.to_vec(), other]);
+                prop_assert!(together, "{:?}\n{}", loaded.model.report(0).unbatched, graph);
+                prop_assert_eq!(difference(&batch[1].clone()?, &expected), None, "{}", graph);
             }
             (actual, expected) => {
                 let kind = |error: Error| error.kind();

@@ -156,6 +156,11 @@ impl Builder {
         self.push(Op::Input(input), Vec::new(), ty)
     }
 
+    /// Declares the number of calls in a batch, as the last symbol.
+    pub fn call_count(&mut self) -> Dim {
+        self.graph.symbols.declare_calls()
+    }
+
     pub fn constant(&mut self, tensor: Tensor) -> Result<Value> {
         let shape: Vec<_> = tensor.shape().iter().map(|&size| size.into()).collect();
         let ty = Type::new(tensor.dtype(), shape);

@@ -171,7 +171,20 @@ fn exhausted(error: pteron_devices::Exhausted) -> Error {
 struct FakeDevice;
 
 impl Device for FakeDevice {
-    fn load(&self, program: Arc<dyn Program>, account: Account) -> Result<Arc<dyn Model>> {
+    fn estimate(&self, _: &dyn Program) -> ByteCount {
+        ByteCount::default()
+    }
+
+    fn transfers(&self) -> pteron_runtime::Transfers {
+        Default::default()
+    }
+
+    fn load(
+        &self,
+        program: Arc<dyn Program>,
+        account: Account,
+        _: &pteron_runtime::LoadOptions,
+    ) -> Result<Arc<dyn Model>> {
         let settings = Settings(program.methods()[0].operators.iter().cloned().collect());
         settings.probe().loads.fetch_add(1, SeqCst);
         if settings.get("block_load") == 1 {
@@ -217,7 +230,7 @@ impl Model for FakeModel {
     }
 
     fn prepare(&self, _: usize, inputs: &[EValue]) -> Result<Prepared> {
-        let call = Call(Box::new((self.settings.clone(), inputs.to_vec())));
+        let call = Call::new((self.settings.clone(), inputs.to_vec()));
         match inputs {
             [] => Err(Error::invalid("input_0 is missing")),
             [EValue::Tensor(x)] if x.len() > SHORT && self.plans_compiled() == 1 => {
@@ -232,7 +245,15 @@ impl Model for FakeModel {
             self.settings.probe().block();
         }
         self.plans.fetch_add(1, SeqCst);
-        Ok(Call(Box::new((self.settings.clone(), inputs.to_vec()))))
+        Ok(Call::new((self.settings.clone(), inputs.to_vec())))
+    }
+
+    fn restore_state(&self, _: &[u8]) -> Result<Box<dyn pteron_runtime::State>> {
+        self.open_state()
+    }
+
+    fn guard_misses(&self) -> u64 {
+        self.plans_compiled() - 1
     }
 
     fn warm_up_inputs(&self, method: usize) -> Option<Vec<EValue>> {
@@ -242,6 +263,7 @@ impl Model for FakeModel {
     fn report(&self, _: usize) -> MethodReport {
         MethodReport {
             state: ByteCount::default(),
+            unbatched: None,
             plan: String::new(),
             weights: self.settings.get("weights").into(),
             arena: self.settings.get("arena").into(),
@@ -262,7 +284,7 @@ impl Lane for FakeLane {
         _: Option<&mut dyn pteron_runtime::State>,
         _: &dyn Fn() -> bool,
     ) -> Result<Vec<EValue>> {
-        let (settings, inputs) = *call.0.downcast::<(Settings, Vec<EValue>)>().unwrap();
+        let (settings, inputs) = call.into_job::<(Settings, Vec<EValue>)>().unwrap();
         let [EValue::Tensor(input)] = &inputs[..] else {
             return Ok(inputs);
         };
@@ -292,6 +314,26 @@ impl Lane for FakeLane {
             .take(elements.len() * settings.get("repeat").max(1));
         let output: Vec<_> = output.collect();
         Ok(vec![Tensor::from_vec(vec![output.len()], output).into()])
+    }
+
+    fn run_batch(
+        &mut self,
+        calls: Vec<Call>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<EValue>>> {
+        (calls
+            .into_iter()
+            .map(|call| self.run(call, None, cancelled)))
+        .collect()
+    }
+
+    fn profile(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn pteron_runtime::State>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<(Vec<EValue>, Vec<pteron_runtime::StepTime>)> {
+        Ok((self.run(call, state, cancelled)?, Vec::new()))
     }
 
     fn shrink(&mut self) {

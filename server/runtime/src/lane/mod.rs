@@ -1,5 +1,7 @@
 //! Runs a prepared call stage by stage: bind, lease, launch each step, read back.
 
+mod batch;
+
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,25 +10,35 @@ use std::time::Instant;
 use bytes::Bytes;
 use pteron_compiler::{Binding, Step, Storage, View};
 use pteron_devices::{Account, Lease, MemoryKind};
-use pteron_graph::{Admission, Error, ErrorKind, Result, Shape};
+use pteron_graph::{Admission, Error, ErrorKind, Result};
 use pteron_tensor::{EValue, Tensor};
-use tracing::Level;
 
 use crate::arena::Arena;
 use crate::backend::Memories;
+use crate::executor::Metered;
 use crate::model::Job;
 use crate::state::BackendState;
-use crate::variant::Bound;
-use crate::{Backend, Call, Lane, State, exhausted, signature};
-
-/// The log target under which each step's time is traced.
-const STEPS: &str = "pteron::steps";
+use crate::variant::{Bound, Executable};
+use crate::{Backend, Call, Lane, State, StepTime, exhausted, signature};
 
 pub(crate) struct BackendLane<B: Backend> {
-    backend: Arc<B>,
+    backend: Arc<Metered<B>>,
     stream: B::Stream,
     account: Account,
     arena: Arena<B>,
+}
+
+/// What the caller wants between steps.
+struct Watch<'a> {
+    cancelled: &'a dyn Fn() -> bool,
+    times: Option<Vec<StepTime>>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(cancelled: &'a dyn Fn() -> bool) -> Self {
+        let times = None;
+        Self { cancelled, times }
+    }
 }
 
 impl<B: Backend> Lane for BackendLane<B> {
@@ -36,9 +48,65 @@ impl<B: Backend> Lane for BackendLane<B> {
         state: Option<&mut dyn State>,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Vec<EValue>> {
-        let Ok(mut job) = call.0.downcast::<Job<B>>() else {
-            return Err(Error::internal("the call was prepared for another device"));
+        self.run_alone(own(call)?, state, &mut Watch::new(cancelled))
+    }
+
+    fn run_batch(
+        &mut self,
+        calls: Vec<Call>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<EValue>>> {
+        let (count, watch) = (calls.len(), &mut Watch::new(cancelled));
+        let jobs = match calls.into_iter().map(own).collect::<Result<Vec<_>>>() {
+            Ok(jobs) => jobs,
+            Err(error) => return vec![Err(error); count],
         };
+        match (count > 1).then(|| self.run_stacked(&jobs, watch)) {
+            Some(Ok(outputs)) => outputs.into_iter().map(Ok).collect(),
+            Some(Err(error))
+                if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::DeviceLost) =>
+            {
+                vec![Err(error); count]
+            }
+            _ => (jobs.into_iter().map(|job| self.run_alone(job, None, watch))).collect(),
+        }
+    }
+
+    fn profile(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<(Vec<EValue>, Vec<StepTime>)> {
+        let times = Some(Vec::new());
+        let mut watch = Watch { cancelled, times };
+        let outputs = self.run_alone(own(call)?, state, &mut watch)?;
+        Ok((outputs, watch.times.unwrap_or_default()))
+    }
+
+    fn shrink(&mut self) {
+        if let Ok(empty) = Arena::new(&**self.backend, &self.account, 0) {
+            self.arena = empty;
+        }
+    }
+}
+
+impl<B: Backend> BackendLane<B> {
+    pub(crate) fn open(backend: Arc<Metered<B>>, account: Account) -> Result<Self> {
+        Ok(Self {
+            stream: backend.open_stream()?,
+            arena: Arena::new(&**backend, &account, 0)?,
+            backend,
+            account,
+        })
+    }
+
+    fn run_alone(
+        &mut self,
+        mut job: Job<B>,
+        state: Option<&mut dyn State>,
+        watch: &mut Watch<'_>,
+    ) -> Result<Vec<EValue>> {
         let state = match state {
             Some(state) => (state as &mut dyn Any).downcast_mut(),
             None => Some(&mut job.model.new_state()?),
@@ -50,30 +118,13 @@ impl<B: Backend> Lane for BackendLane<B> {
             return Err(Error::internal("the state is torn, or another model's"));
         };
 
-        let inputs = self.backend.copy_in(&mut self.stream, &job.tensors)?;
+        let inputs = self.backend.send(&mut self.stream, &job.tensors)?;
         loop {
-            match self.attempt(&mut job, &inputs, state, cancelled)? {
+            match self.attempt(&mut job, &inputs, state, watch)? {
                 Some(outputs) => return signature::outputs(job.meta(), outputs),
                 None => job.replan()?,
             }
         }
-    }
-
-    fn shrink(&mut self) {
-        if let Ok(empty) = Arena::new(&*self.backend, &self.account, 0) {
-            self.arena = empty;
-        }
-    }
-}
-
-impl<B: Backend> BackendLane<B> {
-    pub(crate) fn open(backend: Arc<B>, account: Account) -> Result<Self> {
-        Ok(Self {
-            stream: backend.open_stream()?,
-            arena: Arena::new(&*backend, &account, 0)?,
-            backend,
-            account,
-        })
     }
 
     /// `None` if a value that was read misses the plan's guards. The state is then untouched.
@@ -82,16 +133,18 @@ impl<B: Backend> BackendLane<B> {
         job: &mut Job<B>,
         inputs: &B::Inputs,
         state: &mut BackendState<B>,
-        cancelled: &dyn Fn() -> bool,
+        watch: &mut Watch<'_>,
     ) -> Result<Option<Vec<Tensor>>> {
         let (variant, mut symbols, mut alive) = (job.variant.clone(), job.symbols.clone(), 0);
         for stage in 0.. {
-            let bound = variant.bind(&self.backend, stage, &symbols, &state.layout.slots)?;
-            let leases = self.make_room(&bound, alive)?;
-            self.launch(job, &bound, inputs, state, cancelled)?;
+            let bound = variant
+                .single
+                .bind(&self.backend, stage, &symbols, &state.layout.slots)?;
+            let leases = self.make_room(&bound, &bound.binding.outputs, alive)?;
+            self.launch(job, &variant.single, &bound, inputs, state, watch)?;
             alive = bound.binding.arena_size;
 
-            let Some(pause) = variant.plan.pauses().get(stage) else {
+            let Some(pause) = variant.plan().pauses().get(stage) else {
                 let outputs = bound.binding.outputs.iter().zip(leases);
                 let outputs = outputs.map(|(view, lease)| self.output(&bound.binding, view, lease));
                 let outputs = outputs.collect::<Result<_>>()?;
@@ -103,7 +156,7 @@ impl<B: Backend> BackendLane<B> {
             };
 
             let value = self.output(&bound.binding, view, lease)?.get(0).to_i64();
-            let guards = variant.plan.symbols();
+            let guards = variant.plan().symbols();
             guards.record(&mut job.reads, pause.symbol, value);
             symbols = match guards.admit_read(symbols, pause.symbol, value) {
                 Admission::Admitted(symbols) => symbols,
@@ -115,15 +168,20 @@ impl<B: Backend> BackendLane<B> {
     }
 
     /// Makes the arena large enough, with its first `alive` bytes kept, and leases each output.
-    fn make_room(&mut self, bound: &Bound<B>, alive: usize) -> Result<Vec<Lease>> {
-        let (backend, account) = (&*self.backend, &self.account);
+    fn make_room(
+        &mut self,
+        bound: &Bound<B>,
+        outputs: &[View<usize>],
+        alive: usize,
+    ) -> Result<Vec<Lease>> {
+        let (backend, account) = (&**self.backend, &self.account);
         let lease = |view: &View<usize>| {
             let size = view.layout.element_count() * view.dtype.size();
             account
                 .reserve(MemoryKind::Outputs, size.into())
                 .map_err(exhausted)
         };
-        let leases = || bound.binding.outputs.iter().map(lease).collect();
+        let leases = || outputs.iter().map(lease).collect();
 
         // What an earlier, larger call left behind must not keep this one out.
         if self.arena.size() >= bound.arena_size
@@ -139,15 +197,16 @@ impl<B: Backend> BackendLane<B> {
     fn launch(
         &mut self,
         job: &Job<B>,
+        Executable { plan, kernels, .. }: &Executable<B>,
         bound: &Bound<B>,
         inputs: &B::Inputs,
         state: &mut BackendState<B>,
-        cancelled: &dyn Fn() -> bool,
+        watch: &mut Watch<'_>,
     ) -> Result<()> {
         for (views, launch) in bound.binding.steps.iter().zip(&bound.launches) {
             // A call that has begun to write its state runs to the end, so that the state stays whole.
             let was_torn = state.torn;
-            if !was_torn && cancelled() {
+            if !was_torn && (watch.cancelled)() {
                 return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
             }
             state.torn |= matches!(views.output.storage, Storage::State(_));
@@ -157,26 +216,25 @@ impl<B: Backend> BackendLane<B> {
                 origin,
                 suspects,
                 ..
-            } = &job.variant.plan.steps()[views.step];
-            let started = tracing::enabled!(target: STEPS, Level::TRACE).then(Instant::now);
+            } = &plan.steps()[views.step];
+            let started = watch.times.is_some().then(Instant::now);
             let memories = Memories {
                 inputs,
                 arena: &mut self.arena.memory,
                 state: &mut state.memory,
             };
-            if let Err(error) =
-                (self.backend).launch(&mut self.stream, &job.variant.kernels, launch, memories)
-            {
+            if let Err(error) = (self.backend).launch(&mut self.stream, kernels, launch, memories) {
                 state.torn = was_torn || (state.torn && error.kind() != ErrorKind::InvalidInput);
                 return Err(job.blame(suspects, error.at(origin)));
             }
 
-            if let Some(started) = started {
-                let (shape, micros) = (
-                    Shape(&views.output.layout.shape),
-                    started.elapsed().as_micros() as u64,
-                );
-                tracing::trace!(target: STEPS, step = views.step, micros, "{shape} = {op}");
+            if let (Some(times), Some(started)) = (&mut watch.times, started) {
+                times.push(StepTime {
+                    time: started.elapsed(),
+                    operator: op.to_string(),
+                    origin: origin.to_string(),
+                    shape: views.output.layout.shape.clone(),
+                });
             }
         }
         Ok(())
@@ -190,7 +248,7 @@ impl<B: Backend> BackendLane<B> {
         let buffer = binding.buffers[buffer].start;
         let bytes = self
             .backend
-            .read(&self.arena.memory, buffer + start..buffer + end)?;
+            .download(&self.arena.memory, buffer + start..buffer + end)?;
 
         let bytes = Bytes::from_owner(Leased {
             bytes,
@@ -199,6 +257,10 @@ impl<B: Backend> BackendLane<B> {
         Tensor::from_bytes(view.dtype, view.layout.shape.clone(), bytes)
             .map_err(|error| Error::internal(format!("an output {error}")))
     }
+}
+
+fn own<B: Backend>(call: Call) -> Result<Job<B>> {
+    (call.into_job()).ok_or_else(|| Error::internal("the call was prepared for another device"))
 }
 
 /// An output holds its lease until the last reader, usually the socket, lets go of it.

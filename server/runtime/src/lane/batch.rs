@@ -1,0 +1,60 @@
+//! Runs calls with the same plan and shapes as one: stack the inputs, run, and part the outputs.
+
+use std::sync::Arc;
+
+use pteron_devices::MemoryKind;
+use pteron_graph::{Error, Result};
+use pteron_tensor::{EValue, Tensor};
+
+use super::{BackendLane, Watch};
+use crate::model::Job;
+use crate::{Backend, exhausted, signature};
+
+impl<B: Backend> BackendLane<B> {
+    /// Each call's outputs. An error belongs to no call in particular.
+    pub(super) fn run_stacked(
+        &mut self,
+        jobs: &[Job<B>],
+        watch: &mut Watch<'_>,
+    ) -> Result<Vec<Vec<EValue>>> {
+        let first = &jobs[0];
+        let alike = |job: &Job<B>| {
+            Arc::ptr_eq(&job.variant, &first.variant) && job.symbols == first.symbols
+        };
+        let (Ok(batched), true) = (&first.variant.batched, jobs.iter().all(alike)) else {
+            return Err(Error::unsupported("these calls can't share a batch"));
+        };
+
+        let size: usize = first.tensors.iter().map(|x| x.bytes().len()).sum();
+        let lease = (self.account).reserve(MemoryKind::Arena, (size * jobs.len()).into());
+        let _stacked = lease.map_err(exhausted)?;
+        let tensors = (0..first.tensors.len()).map(|input| stack(jobs, input));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let inputs = self.backend.send(&mut self.stream, &tensors)?;
+
+        let symbols = [&first.symbols[..], &[jobs.len() as i64]].concat();
+        let bound = batched.bind(&self.backend, 0, &symbols, &[])?;
+        let views: Vec<_> = (0..jobs.len())
+            .flat_map(|call| bound.binding.outputs.iter().map(move |view| view.row(call)))
+            .collect();
+        let leases = self.make_room(&bound, &views, 0)?;
+        let mut state = first.model.new_state()?;
+        self.launch(first, batched, &bound, &inputs, &mut state, watch)?;
+
+        let mut outputs = views.iter().zip(leases);
+        let part = |job: &Job<B>| {
+            let own = outputs.by_ref().take(bound.binding.outputs.len());
+            let own = own.map(|(view, lease)| self.output(&bound.binding, view, lease));
+            signature::outputs(job.meta(), own.collect::<Result<_>>()?)
+        };
+        jobs.iter().map(part).collect()
+    }
+}
+
+fn stack<B: Backend>(jobs: &[Job<B>], input: usize) -> Result<Tensor> {
+    let first = &jobs[0].tensors[input];
+    let parts: Vec<_> = (jobs.iter().map(|job| &job.tensors[input].bytes()[..])).collect();
+    let shape = [&[jobs.len()], first.shape()].concat();
+    Tensor::from_bytes(first.dtype(), shape, parts.concat().into())
+        .map_err(|error| Error::internal(format!("a stacked input {error}")))
+}
