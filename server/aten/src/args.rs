@@ -3,6 +3,8 @@
 use pteron_graph::{Builder, Dim, Error, Operand, Result, Value};
 use pteron_tensor::{DType, Scalar};
 
+use crate::complex::Complex;
+
 /// An argument or a result of an operator.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Arg {
@@ -12,6 +14,8 @@ pub enum Arg {
     Double(f64),
     String(String),
     Tensor(Value),
+    /// A complex tensor, as floats with a last axis for the real and the imaginary part.
+    Complex(Value),
     List(Vec<Arg>),
 }
 
@@ -35,12 +39,15 @@ impl Arg {
             Self::Double(_) => "a float",
             Self::String(_) => "a string",
             Self::Tensor(_) => "a tensor",
+            Self::Complex(_) => "a complex tensor",
             Self::List(_) => "a list",
         }
     }
 }
 
 /// The type with PyTorch's number `code`, or else the name of the feature that it would need.
+///
+/// For a complex type, it is the type of each part.
 pub fn scalar_type(code: i64) -> Result<DType, &'static str> {
     Ok(match code {
         0 => DType::U8,
@@ -48,19 +55,22 @@ pub fn scalar_type(code: i64) -> Result<DType, &'static str> {
         2 => DType::I16,
         3 => DType::I32,
         4 => DType::I64,
-        5 => DType::F16,
-        6 => DType::F32,
-        7 => DType::F64,
+        5 | 8 => DType::F16,
+        6 | 9 => DType::F32,
+        7 | 10 => DType::F64,
         11 => DType::Bool,
         15 => DType::BF16,
         27 => DType::U16,
         28 => DType::U32,
         29 => DType::U64,
-        8..=10 => return Err("complex tensors"),
         12..=14 | 16 | 17 => return Err("tensors of PyTorch's qint types"),
         23..=26 => return Err("float8 tensors"),
         _ => return Err("tensors of an unknown element type"),
     })
+}
+
+pub fn is_complex_type(code: i64) -> bool {
+    (8..=10).contains(&code)
 }
 
 /// A call whose arguments are being handed out, in order.
@@ -149,6 +159,7 @@ macro_rules! from_arg {
 
 from_arg! {
     Value, "a tensor": |_| Arg::Tensor(x) => *x;
+    Complex, "a complex tensor": |_| Arg::Complex(x) => Complex(*x);
     Dim, "an int": |_| Arg::Int(x) => x.clone();
     i64, "an int": |g| Arg::Int(x) => g.pin(x);
     bool, "a bool": |_| Arg::Bool(x) => *x;
@@ -236,6 +247,12 @@ impl Results for Arg {
 impl Results for Value {
     fn into_args(self) -> Vec<Arg> {
         vec![Arg::Tensor(self)]
+    }
+}
+
+impl Results for Complex {
+    fn into_args(self) -> Vec<Arg> {
+        vec![Arg::Complex(self.0)]
     }
 }
 

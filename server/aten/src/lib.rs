@@ -9,13 +9,14 @@
 
 mod args;
 mod axes;
+mod complex;
 mod families;
 mod precision;
 mod registry;
 #[cfg(test)]
 mod tests;
 
-pub use args::{Arg, scalar_type};
+pub use args::{Arg, is_complex_type, scalar_type};
 pub use families::prim::scalar_result_type;
 pub use registry::{Operator, find, operators};
 

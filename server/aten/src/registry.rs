@@ -7,6 +7,7 @@ use pteron_graph::{Builder, Error, Result};
 use pteron_tensor::DType;
 
 use crate::args::{Arg, Call, Parameter, Results};
+use crate::complex;
 use crate::families::FAMILIES;
 
 pub struct Operator {
@@ -35,6 +36,9 @@ impl Operator {
     /// `args` has every argument of the schema but the `out` tensors, whose types are `outs`. Those
     /// matter only where nothing else tells a result's type or count, as for `full` or `split`.
     pub fn lower(&self, g: &mut Builder, args: &[Arg], outs: &[DType]) -> Result<Vec<Arg>> {
+        if args.iter().any(complex::is_complex) {
+            return complex::lower(self, g, args, outs);
+        }
         let taken = 0;
         (self.lowering)(g, &mut Call { args, outs, taken })
     }

@@ -184,10 +184,9 @@ fn bad_calls_are_refused_with_the_reason() {
 }
 
 #[test]
-fn what_needs_randomness_or_data_dependent_sizes_is_unsupported() {
+fn what_needs_data_dependent_sizes_is_unsupported() {
     let x = json!({"float32": [1, 2]});
     for call in [
-        json!(["native_dropout.out", x, 0.5, true]),
         json!(["index.Tensor_out", x, [{"bool": [1, 0]}]]),
         json!(["index_put.out", x, [{"bool": [1, 1]}], x, false]),
     ] {

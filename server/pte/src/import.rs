@@ -116,13 +116,18 @@ impl<'a> Importer<'a> {
         let args = args.collect::<Result<Vec<_>>>()?;
         let outs = call.results.iter().filter_map(|&slot| self.spec(slot).ok());
         let outs: Vec<_> = outs.map(|spec| spec.dtype).collect();
-        let results = operator.lower(&mut self.g, &args, &outs)?;
+        let mut results = operator.lower(&mut self.g, &args, &outs)?;
         if results.len() != call.results.len() {
             return Err(Error::malformed(format!(
                 "the operator has {} results, but the call expects {}",
                 results.len(),
                 call.results.len()
             )));
+        }
+        for (result, &slot) in results.iter_mut().zip(&call.results) {
+            if let Ok(spec) = self.spec(slot) {
+                result.convert(&mut self.g, spec.dtype, spec.complex)?;
+            }
         }
 
         if let (VIEW, &[base, ..], &[view], &[Arg::Tensor(x)]) =
@@ -191,6 +196,7 @@ impl<'a> Importer<'a> {
             Slot::Plain(EValue::Int(x)) => Arg::Int(Dim::new(*x)),
             Slot::Plain(EValue::Double(x)) => Arg::Double(*x),
             Slot::Plain(EValue::String(x)) => Arg::String(x.clone()),
+            Slot::Tensor(spec) if spec.complex => Arg::Complex(self.read_tensor(slot)?),
             Slot::Tensor(_) => Arg::Tensor(self.read_tensor(slot)?),
             Slot::Doubles(items) => Arg::List(items.iter().copied().map(Arg::Double).collect()),
             Slot::Bools(items) => Arg::List(items.iter().copied().map(Arg::Bool).collect()),

@@ -103,6 +103,7 @@ mod tests {
             sizes: vec![len],
             dim_order: vec![0],
             dynamic: false,
+            complex: false,
             storage: Storage::Planned(Address { arena, offset }),
         }
     }

@@ -333,6 +333,7 @@ mod tests {
                 sizes: vec![4],
                 dim_order: vec![0],
                 dynamic: false,
+                complex: false,
                 storage: Storage::Planned(Address { arena: 1, offset }),
             }))
         };

@@ -16,7 +16,6 @@ family! {
     "aten::glu.out" => glu,
     "aten::hardtanh.out" => hardtanh,
     "aten::leaky_relu.out" => leaky_relu,
-    "aten::native_dropout.out" => dropout,
     "aten::relu.out" => relu,
     "aten::sigmoid.out" => unary(UnaryOp::Sigmoid),
 }
@@ -98,16 +97,6 @@ fn hardtanh(g: &mut Builder, x: Value, least: Operand, greatest: Operand) -> Res
 pub fn leaky_relu(g: &mut Builder, x: Value, slope: Operand) -> Result<Value> {
     let (positive, leak) = (g.gt(x, 0.0)?, g.mul(x, slope)?);
     g.select(positive, x, leak)
-}
-
-/// Outside training, `x` and a mask that keeps everything.
-fn dropout(g: &mut Builder, x: Value, rate: f64, train: Option<bool>) -> Result<[Value; 2]> {
-    if train != Some(false) && rate != 0.0 {
-        return Err(Error::unsupported(
-            "dropout in training mode needs random numbers; call `eval()` before exporting",
-        ));
-    }
-    Ok([x, g.full(DType::Bool, &g.shape(x), true)?])
 }
 
 fn relu(g: &mut Builder, x: Value) -> Result<Value> {

@@ -18,7 +18,7 @@ family! {
     "aten::scalar_tensor.out" => scalar_tensor,
     "aten::zeros.out" => filled_with(0),
 
-    "aten::_conj_physical.out" | "aten::alias_copy.out" => identity,
+    "aten::alias_copy.out" | "et_copy::_d2h_copy.out" | "et_copy::_h2d_copy.out" => identity,
     "aten::detach_copy.out" | "aten::lift_fresh_copy.out" => identity,
     "aten::clone.out" => clone,
     "aten::copy.out" | "aten::copy_" => copy,

@@ -7,6 +7,7 @@ mod arithmetic;
 pub(crate) mod convolution;
 mod creation;
 mod distance;
+mod fourier;
 mod indexing;
 mod joining;
 pub(crate) mod linear;
@@ -17,6 +18,7 @@ mod padding;
 pub(crate) mod pooling;
 pub(crate) mod prim;
 pub(crate) mod quantized;
+mod random;
 mod reduction;
 pub(crate) mod resize;
 mod sampling;
@@ -30,6 +32,7 @@ pub(crate) const FAMILIES: &[&[Operator]] = &[
     convolution::OPERATORS,
     creation::OPERATORS,
     distance::OPERATORS,
+    fourier::OPERATORS,
     indexing::OPERATORS,
     joining::OPERATORS,
     linear::OPERATORS,
@@ -41,6 +44,7 @@ pub(crate) const FAMILIES: &[&[Operator]] = &[
     prim::OPERATORS,
     quantized::affine::OPERATORS,
     quantized::weights::OPERATORS,
+    random::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     sampling::OPERATORS,

@@ -34,7 +34,7 @@ fn constant_pad(g: &mut Builder, x: Value, widths: Vec<Dim>, value: Scalar) -> R
     })
 }
 
-pub(super) fn pad_or_crop(
+fn pad_or_crop(
     g: &mut Builder,
     x: Value,
     axis: usize,

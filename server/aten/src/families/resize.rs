@@ -4,7 +4,7 @@ use pteron_graph::{Builder, Condition, Dim, Error, Reduction, Result, UnaryOp, V
 use pteron_tensor::DType;
 
 use crate::axes::{take, with_trailing};
-use crate::precision::wide;
+use crate::precision::{real, wide};
 use crate::registry::family;
 
 family! {
@@ -213,6 +213,8 @@ pub(super) fn cubic_weight(g: &mut Builder, distance: Value, a: f64) -> Result<V
 }
 
 /// Interpolates in floating point, the width first.
+///
+/// `U8` is rounded, as in PyTorch. Only ExecuTorch takes other integers, and it truncates them.
 fn interpolate(
     g: &mut Builder,
     x: Value,
@@ -220,14 +222,12 @@ fn interpolate(
     along: impl Fn(&Resize, &mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
     let dtype = g.dtype(x);
-    if !dtype.is_float() {
-        return Err(Error::unsupported(format!(
-            "PyTorch and ExecuTorch round differently when they interpolate {dtype}; convert the \
-             image to float32 first"
-        )));
+    let x = g.cast(x, wide(real(dtype)))?;
+    let mut y = (resizes.iter().rev()).try_fold(x, |x, resize| along(resize, g, x))?;
+    if dtype == DType::U8 {
+        y = g.add(y, 0.5)?;
+        y = g.clamp(y, 0.0, 255.0)?;
     }
-    let x = g.cast(x, wide(dtype))?;
-    let y = (resizes.iter().rev()).try_fold(x, |x, resize| along(resize, g, x))?;
     g.cast(y, dtype)
 }
 

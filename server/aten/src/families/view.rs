@@ -84,7 +84,7 @@ fn flip(g: &mut Builder, x: Value, dims: Vec<i64>) -> Result<Value> {
     axes.into_iter().try_fold(x, |x, axis| reverse(g, x, axis))
 }
 
-pub(super) fn reverse(g: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+fn reverse(g: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let size = g.dim(x, axis)?;
     let forward = g.iota(&size)?;
     let backward = g.sub(size - 1, forward)?;

@@ -1,6 +1,6 @@
 //! The .ptd file: weights by name.
 
-use pteron_aten::scalar_type;
+use pteron_aten::{is_complex_type, scalar_type};
 use pteron_graph::{Error, Result};
 
 use super::container::{self, PTD};
@@ -52,6 +52,7 @@ fn packed_tensor<'a>(tensor: Table<'a>, segments: &[&'a [u8]]) -> Result<(&'a st
     let sizes = tensor.numbers(2, |size: u32| Ok(u64::from(size)))?;
     let size = sizes
         .into_iter()
+        .chain(is_complex_type(code.into()).then_some(2))
         .fold(dtype.size() as u64, u64::saturating_mul);
 
     let segment = item(segments, tensor.get::<u32>(4)?, "segment")?;

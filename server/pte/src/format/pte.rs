@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pteron_aten::scalar_type;
+use pteron_aten::{is_complex_type, scalar_type};
 use pteron_graph::{Error, Result};
 use pteron_tensor::{DType, EValue, Tensor, element_count};
 
@@ -49,6 +49,8 @@ pub(crate) struct TensorSpec {
     /// The axes from outermost to innermost in memory.
     pub(crate) dim_order: Vec<usize>,
     pub(crate) dynamic: bool,
+    /// Whether the last axis, which the file does not have, holds real and imaginary parts.
+    pub(crate) complex: bool,
     pub(crate) storage: Storage,
 }
 
@@ -235,8 +237,10 @@ impl Reader<'_> {
 
     fn tensor(&mut self, tensor: Table<'_>) -> Result<Slot> {
         self.budget.spend(1, size_of::<TensorSpec>())?;
-        let (sizes, dim_order) = sizes_and_order(tensor)?;
-        let dtype = match scalar_type(tensor.get::<i8>(0)?.into()) {
+        let code = tensor.get::<i8>(0)?.into();
+        let complex = is_complex_type(code);
+        let (sizes, dim_order) = sizes_and_order(tensor, complex)?;
+        let dtype = match scalar_type(code) {
             Ok(dtype) => dtype,
             Err(feature) => return Ok(Slot::Unsupported(feature)),
         };
@@ -272,6 +276,7 @@ impl Reader<'_> {
             sizes,
             dim_order,
             dynamic,
+            complex,
             storage,
         })))
     }
@@ -298,10 +303,14 @@ impl Reader<'_> {
     }
 }
 
-fn sizes_and_order(tensor: Table<'_>) -> Result<(Vec<usize>, Vec<usize>)> {
-    let sizes = tensor.numbers(2, |size: i32| Ok(i64::from(size)))?;
-    let order = tensor.numbers(3, |axis: u8| Ok(usize::from(axis)))?;
+fn sizes_and_order(tensor: Table<'_>, complex: bool) -> Result<(Vec<usize>, Vec<usize>)> {
+    let mut sizes = tensor.numbers(2, |size: i32| Ok(i64::from(size)))?;
+    let mut order = tensor.numbers(3, |axis: u8| Ok(usize::from(axis)))?;
     check_limit(sizes.len().max(order.len()), MAX_RANK, "axes")?;
+    if complex {
+        order.push(sizes.len());
+        sizes.push(2);
+    }
 
     let checked: Option<Vec<usize>> = sizes.iter().map(|&size| size.try_into().ok()).collect();
     let is_permutation =

@@ -1,15 +1,20 @@
 //! Convolution over one, two or three axes, and its transpose, all as the graph's 2-d convolution.
 
+mod backward;
+mod transposed;
+
 use pteron_graph::{Builder, Condition, Dim, Error, Result, Value, Window};
 
-use super::padding::pad_or_crop;
-use super::view::reverse;
+use self::transposed::correlate_transposed;
+pub use self::transposed::transposed_conv;
+use crate::args::{Call, Parameter};
 use crate::axes::{per_axis, take, window_positions};
 use crate::precision::widen;
 use crate::registry::family;
 
 family! {
     "aten::convolution.out" => convolution,
+    "aten::convolution_backward.out" => backward::gradients,
 }
 
 /// How a filter moves along one axis.
@@ -20,47 +25,73 @@ struct Slide {
     padding: [usize; 2],
 }
 
-/// `x` is `[N, C, ..]`. The weight is `[O, C / groups, ..]`, or `[C, O / groups, ..]` if transposed.
-fn convolution(
-    g: &mut Builder,
-    x: Value,
-    weight: Value,
-    bias: Option<Value>,
+/// The arguments that follow a convolution's tensors. A list may have one value for all axes.
+struct Geometry {
     stride: Vec<usize>,
     padding: Vec<usize>,
     dilation: Vec<usize>,
     transposed: bool,
     output_padding: Vec<usize>,
     groups: usize,
-) -> Result<Value> {
-    let (rank, dtype) = (g.rank(x), g.dtype(x));
-    if !(3..=5).contains(&rank) || g.rank(weight) != rank {
-        return Err(Error::invalid(format!(
-            "the input and the weight must both have rank 3, 4 or 5, but have {rank} and {}",
-            g.rank(weight)
-        )));
+}
+
+impl Parameter for Geometry {
+    fn take(g: &mut Builder, call: &mut Call<'_>) -> Result<Self> {
+        Ok(Self {
+            stride: Parameter::take(g, call)?,
+            padding: Parameter::take(g, call)?,
+            dilation: Parameter::take(g, call)?,
+            transposed: Parameter::take(g, call)?,
+            output_padding: Parameter::take(g, call)?,
+            groups: Parameter::take(g, call)?,
+        })
     }
-    g.require(Condition::ge(groups, 1), "there must be a group")?;
+}
 
-    let count = rank - 2;
-    let (stride, padding) = (
-        per_axis(&stride, count, "stride")?,
-        per_axis(&padding, count, "padding")?,
-    );
-    let dilation = per_axis(&dilation, count, "dilation")?;
-    let slide = |axis: usize| Slide {
-        stride: stride[axis],
-        dilation: dilation[axis],
-        padding: [padding[axis]; 2],
-    };
-    let slides: Vec<_> = (0..count).map(slide).collect();
+impl Geometry {
+    /// A slide for each spatial axis of the tensors.
+    fn slides(&self, g: &mut Builder, tensors: &[Value]) -> Result<Vec<Slide>> {
+        let ranks: Vec<_> = tensors.iter().map(|&x| g.rank(x)).collect();
+        if !(3..=5).contains(&ranks[0]) || ranks.iter().any(|&rank| rank != ranks[0]) {
+            return Err(Error::invalid(format!(
+                "the tensors must all have rank 3, 4 or 5, but have {ranks:?}"
+            )));
+        }
+        g.require(Condition::ge(self.groups, 1), "there must be a group")?;
 
+        let count = ranks[0] - 2;
+        let stride = per_axis(&self.stride, count, "stride")?;
+        let padding = per_axis(&self.padding, count, "padding")?;
+        let dilation = per_axis(&self.dilation, count, "dilation")?;
+        let slide = |axis: usize| Slide {
+            stride: stride[axis],
+            dilation: dilation[axis],
+            padding: [padding[axis]; 2],
+        };
+        Ok((0..count).map(slide).collect())
+    }
+}
+
+/// `[N, C, ..]` to `[N, .., C]`, in the type that it is computed in
+fn channels_last(g: &mut Builder, x: Value) -> Result<Value> {
     let x = widen(g, x)?;
-    let x = g.move_axis(x, 1, rank - 1)?;
-    let mut y = if transposed {
+    g.move_axis(x, 1, g.rank(x) - 1)
+}
+
+/// `x` is `[N, C, ..]`. The weight is `[O, C / groups, ..]`, or `[C, O / groups, ..]` if transposed.
+fn convolution(
+    g: &mut Builder,
+    x: Value,
+    weight: Value,
+    bias: Option<Value>,
+    geometry: Geometry,
+) -> Result<Value> {
+    let (rank, dtype, groups) = (g.rank(x), g.dtype(x), geometry.groups);
+    let slides = geometry.slides(g, &[x, weight])?;
+    let x = channels_last(g, x)?;
+    let mut y = if geometry.transposed {
         let filter = swap_channels(g, weight, groups)?;
-        let filter = g.move_axis(filter, 1, rank - 1)?;
-        let extra = per_axis(&output_padding, count, "output padding")?;
+        let extra = per_axis(&geometry.output_padding, slides.len(), "output padding")?;
         correlate_transposed(g, x, filter, &slides, &extra, groups)?
     } else {
         let filter = g.move_axis(weight, 1, rank - 1)?;
@@ -75,14 +106,15 @@ fn convolution(
     g.move_axis(y, rank - 1, 1)
 }
 
-/// `[C, O / groups, ..]` to `[O, C / groups, ..]`
+/// `[C, O / groups, ..]` to the filter `[O, .., C / groups]`
 fn swap_channels(g: &mut Builder, weight: Value, groups: usize) -> Result<Value> {
     let shape = g.shape(weight);
     let (depth, outputs, kernel) = (shape[0].floor_div(groups), &shape[1], &shape[2..]);
     let grouped = [&[groups.into(), depth.clone(), outputs.clone()], kernel].concat();
     let grouped = g.reshape(weight, &grouped)?;
     let swapped = g.transpose(grouped, 1, 2)?;
-    g.reshape_unchecked(swapped, &[&[outputs * groups, depth], kernel].concat())
+    let swapped = g.reshape_unchecked(swapped, &[&[outputs * groups, depth], kernel].concat())?;
+    g.move_axis(swapped, 1, shape.len() - 1)
 }
 
 /// Correlates `[N, .., C]` with `[O, .., C / groups]`, which have a spatial axis for each slide.
@@ -162,59 +194,4 @@ fn correlate_volume(
     let filter = g.reshape_unchecked(filter, &[outputs, rows, columns, taps * depth])?;
     let y = correlate(g, stacks, filter, &slides[1..], groups)?;
     g.reshape_unchecked(y, &[&[batch, planes], &g.shape(y)[1..]].concat())
-}
-
-/// The transpose of a convolution over `[N, H, W, C]`, with a filter `[O, KH, KW, C / groups]`.
-///
-/// The window's padding is cut from the result, and `extra` is added at its far ends.
-pub fn transposed_conv(
-    g: &mut Builder,
-    x: Value,
-    filter: Value,
-    window: Window,
-    extra: [usize; 2],
-    groups: usize,
-) -> Result<Value> {
-    g.dims::<4>(x, "a convolution's input")?;
-    let slides = [0, 1].map(|axis| Slide {
-        stride: window.stride[axis],
-        dilation: window.dilation[axis],
-        padding: [window.pad_before[axis], window.pad_after[axis]],
-    });
-    correlate_transposed(g, x, filter, &slides, &extra, groups)
-}
-
-/// Spreads the input out by the stride, pads it by the filter's reach and correlates it with the
-/// mirrored filter.
-fn correlate_transposed(
-    g: &mut Builder,
-    mut x: Value,
-    mut filter: Value,
-    slides: &[Slide],
-    extra: &[usize],
-    groups: usize,
-) -> Result<Value> {
-    let mut dense = Vec::new();
-    for (axis, (slide, &extra)) in (1..).zip(slides.iter().zip(extra)) {
-        let gap = Dim::from(slide.stride) - 1;
-        let mut spread = g.shape(x);
-        spread[axis] = &spread[axis] * slide.stride;
-        x = g.unsqueeze(x, axis + 1)?;
-        x = g.pad(x, axis + 1, [Dim::ZERO, gap.clone()], 0)?;
-        x = g.reshape_unchecked(x, &spread)?;
-
-        let reach = (g.dim(filter, axis)? - 1) * slide.dilation;
-        let widths = [
-            &reach - slide.padding[0],
-            reach - slide.padding[1] + extra - gap,
-        ];
-        x = pad_or_crop(g, x, axis, &widths, 0.into())?;
-        filter = reverse(g, filter, axis)?;
-        dense.push(Slide {
-            stride: 1,
-            padding: [0, 0],
-            ..*slide
-        });
-    }
-    correlate(g, x, filter, &dense, groups)
 }
