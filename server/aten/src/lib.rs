@@ -24,7 +24,7 @@ pub use registry::{Operator, find, operators};
 pub mod fragments {
     pub use crate::families::activation::{elu, leaky_relu};
     pub use crate::families::convolution::transposed_conv;
-    pub use crate::families::linear::linear;
+    pub use crate::families::linear::{linear, with_bias};
     pub use crate::families::math::rsqrt;
     pub use crate::families::pooling::mean_of_taps;
     pub use crate::families::quantized::dequantize_along;

@@ -50,12 +50,17 @@ pub fn linear(g: &mut Builder, x: Value, weight: Value, bias: Option<Value>) -> 
 
     g.dims::<2>(weight, "the weight")?;
     let (rows, columns) = (widen(g, x)?, g.transpose(weight, 0, 1)?);
-    let mut y = g.matmul(rows, columns)?;
-    if let Some(bias) = bias {
-        let bias = g.broadcast_to(bias, &g.shape(y))?;
-        y = g.add(y, bias)?;
-    }
+    let y = g.matmul(rows, columns)?;
+    let y = with_bias(g, y, bias)?;
     g.cast(y, g.dtype(x))
+}
+
+/// `y + bias`, where the bias can't make the result larger
+pub fn with_bias(g: &mut Builder, y: Value, bias: Option<Value>) -> Result<Value> {
+    bias.map_or(Ok(y), |bias| {
+        let bias = g.broadcast_to(bias, &g.shape(y))?;
+        g.add(y, bias)
+    })
 }
 
 fn mm(g: &mut Builder, a: Value, b: Value) -> Result<Value> {

@@ -103,6 +103,9 @@ impl Resize {
         if self.from == self.to {
             return Ok(x);
         }
+        if let Some(factor) = self.whole_factor(g) {
+            return self.linear_by_phase(g, x, factor);
+        }
         let centre = if self.align_corners { 0.0 } else { 0.5 };
         let positions = self.positions(g, g.dtype(x), centre)?;
         let positions = g.sub(positions, centre)?;
@@ -113,12 +116,43 @@ impl Resize {
         let high = self.index(g, high)?;
         let share = g.sub(positions, low)?;
         let share = g.min(share, 1.0)?;
-        let share = with_trailing(g, share, g.rank(x) - self.axis - 1)?;
-        let rest = g.sub(1.0, share)?;
+        let neighbours = [take(g, x, self.axis, low)?, take(g, x, self.axis, high)?];
+        mix(g, neighbours, share, g.rank(x) - self.axis - 1)
+    }
 
-        let (below, above) = (take(g, x, self.axis, low)?, take(g, x, self.axis, high)?);
-        let (below, above) = (g.mul(below, rest)?, g.mul(above, share)?);
-        g.add(below, above)
+    /// The whole number of outputs that lie between each two inputs, if there is one.
+    fn whole_factor(&self, g: &Builder) -> Option<usize> {
+        let symbols = g.graph().symbols();
+        let factor = symbols
+            .hint(&self.to)
+            .checked_div(symbols.hint(&self.from))?;
+        let exact = !self.align_corners
+            && self.factor.is_none_or(|asked| asked == factor as f64)
+            && g.proves(Condition::eq(&self.to, &self.from * factor));
+        exact.then_some(factor)
+    }
+
+    /// The same shares repeat between each two inputs, so the neighbours are broadcast, not gathered.
+    fn linear_by_phase(&self, g: &mut Builder, x: Value, factor: usize) -> Result<Value> {
+        let (axis, gaps) = (self.axis, &self.from + 1);
+        let positions = g.iota(&gaps + 1)?;
+        let positions = g.sub(positions, 1)?;
+        let index = g.clamp(positions, 0, &self.from - 1)?;
+        let bordered = take(g, x, axis, index)?;
+        let bordered = g.unsqueeze(bordered, axis + 1)?;
+        let below = g.slice(bordered, axis, 0, &gaps, 1)?;
+        let above = g.slice(bordered, axis, 1, &gaps, 1)?;
+
+        let phases = g.iota(factor)?;
+        let phases = g.cast(phases, g.dtype(x))?;
+        let phases = g.add(phases, if factor.is_multiple_of(2) { 0.5 } else { 0.0 })?;
+        let share = g.div(phases, factor as f64)?;
+        let y = mix(g, [below, above], share, g.rank(x) - axis - 1)?;
+
+        let mut shape = g.shape(x);
+        shape[axis] = gaps * factor;
+        let y = g.reshape_unchecked(y, &shape)?;
+        g.slice(y, axis, factor.div_ceil(2), &self.to, 1)
     }
 
     /// Each output is a weighted mean under a filter, which widens as the image shrinks.
@@ -173,6 +207,14 @@ impl Resize {
     }
 }
 
+/// `below * (1 - share) + above * share`, with shares along the axis that has `inner` axes after it
+fn mix(g: &mut Builder, [below, above]: [Value; 2], share: Value, inner: usize) -> Result<Value> {
+    let share = with_trailing(g, share, inner)?;
+    let rest = g.sub(1.0, share)?;
+    let (below, above) = (g.mul(below, rest)?, g.mul(above, share)?);
+    g.add(below, above)
+}
+
 #[derive(Clone, Copy)]
 enum Filter {
     Linear,
@@ -212,7 +254,26 @@ pub(super) fn cubic_weight(g: &mut Builder, distance: Value, a: f64) -> Result<V
     g.select(is_near, near, far)
 }
 
-/// Interpolates in floating point, the width first.
+/// Resizes the width, and then the height.
+///
+/// An image of many channels comes from a convolution, which left it channels-last.
+fn each_axis(
+    g: &mut Builder,
+    x: Value,
+    resizes: [Resize; 2],
+    along: impl Fn(&Resize, &mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let deep = g.proves(Condition::ge(g.dim(x, 1)?, 8));
+    let channels = if deep { 3 } else { 1 };
+    let mut y = g.move_axis(x, 1, channels)?;
+    for mut resize in resizes.into_iter().rev() {
+        resize.axis -= usize::from(deep);
+        y = along(&resize, g, y)?;
+    }
+    g.move_axis(y, channels, 1)
+}
+
+/// Interpolates in floating point.
 ///
 /// `U8` is rounded, as in PyTorch. Only ExecuTorch takes other integers, and it truncates them.
 fn interpolate(
@@ -223,7 +284,7 @@ fn interpolate(
 ) -> Result<Value> {
     let dtype = g.dtype(x);
     let x = g.cast(x, wide(real(dtype)))?;
-    let mut y = (resizes.iter().rev()).try_fold(x, |x, resize| along(resize, g, x))?;
+    let mut y = each_axis(g, x, resizes, along)?;
     if dtype == DType::U8 {
         y = g.add(y, 0.5)?;
         y = g.clamp(y, 0.0, 255.0)?;
@@ -260,7 +321,7 @@ fn nearest(
     factors: Option<Vec<f64>>,
 ) -> Result<Value> {
     let resizes = Resize::both(g, x, sizes, factors, false)?;
-    resizes.iter().try_fold(x, |x, resize| {
+    each_axis(g, x, resizes, |resize, g, x| {
         let positions = resize.positions(g, DType::F32, 0.0)?;
         let index = resize.index(g, positions)?;
         take(g, x, resize.axis, index)

@@ -180,17 +180,10 @@ fn window(node: &Node) -> Result<Window> {
     })
 }
 
-fn with_bias(g: &mut Builder, y: Value, x: &[Value]) -> Result<Value> {
-    x.get(2).map_or(Ok(y), |&bias| {
-        let bias = g.broadcast_to(bias, &g.shape(y))?;
-        g.add(y, bias)
-    })
-}
-
 fn conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
     attributes!(node, Attributes::Window(geometry));
     let y = g.conv(x[0], x[1], window(node)?, geometry.groups)?;
-    with_bias(g, y, x)
+    fragments::with_bias(g, y, x.get(2).copied())
 }
 
 /// The filter is `[1, KH, KW, O]`.
@@ -203,8 +196,15 @@ fn depthwise_conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
 fn transposed_conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
     attributes!(node, Attributes::Window(geometry));
     let (extra, groups) = (geometry.adjustment, geometry.groups);
-    let y = fragments::transposed_conv(g, x[0], x[1], window(node)?, extra, groups)?;
-    with_bias(g, y, x)
+    fragments::transposed_conv(
+        g,
+        x[0],
+        x[1],
+        x.get(2).copied(),
+        window(node)?,
+        extra,
+        groups,
+    )
 }
 
 fn max_pool(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {

@@ -27,7 +27,7 @@ pub(super) fn gradients(
         } else {
             let filter = swap_channels(g, weight, groups)?;
             let unread: Vec<_> = slides.iter().map(|s| s.stride.saturating_sub(1)).collect();
-            correlate_transposed(g, gradient, filter, &slides, &unread, groups)?
+            correlate_transposed(g, gradient, filter, None, &slides, &unread, groups)?
         };
         let y = cropped(g, y, &g.shape(x))?;
         results[0] = g.move_axis(y, rank - 1, 1)?;

@@ -7,6 +7,7 @@ use pteron_graph::{Builder, Condition, Dim, Error, Result, Value, Window};
 
 use self::transposed::correlate_transposed;
 pub use self::transposed::transposed_conv;
+use super::linear::with_bias;
 use crate::args::{Call, Parameter};
 use crate::axes::{per_axis, take, window_positions};
 use crate::precision::widen;
@@ -89,19 +90,15 @@ fn convolution(
     let (rank, dtype, groups) = (g.rank(x), g.dtype(x), geometry.groups);
     let slides = geometry.slides(g, &[x, weight])?;
     let x = channels_last(g, x)?;
-    let mut y = if geometry.transposed {
+    let y = if geometry.transposed {
         let filter = swap_channels(g, weight, groups)?;
         let extra = per_axis(&geometry.output_padding, slides.len(), "output padding")?;
-        correlate_transposed(g, x, filter, &slides, &extra, groups)?
+        correlate_transposed(g, x, filter, bias, &slides, &extra, groups)?
     } else {
         let filter = g.move_axis(weight, 1, rank - 1)?;
-        correlate(g, x, filter, &slides, groups)?
+        let y = correlate(g, x, filter, &slides, groups)?;
+        with_bias(g, y, bias)?
     };
-
-    if let Some(bias) = bias {
-        let bias = g.broadcast_to(bias, &g.shape(y))?;
-        y = g.add(y, bias)?;
-    }
     let y = g.cast(y, dtype)?;
     g.move_axis(y, rank - 1, 1)
 }

@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
-use pteron_graph::{BinaryOp, Builder, Condition, Dim, Error, Result, Value, Window};
+use pteron_graph::{Builder, Condition, Dim, Error, Operand, Result, Value, Window};
 
 use super::{Slide, correlate};
+use crate::axes::{flatten, with_trailing};
 
 /// The largest size, stride, dilation or padding. No arithmetic here can overflow below it.
 const MAX_STEP: usize = 1 << 24;
@@ -20,6 +21,7 @@ pub fn transposed_conv(
     g: &mut Builder,
     x: Value,
     filter: Value,
+    bias: Option<Value>,
     window: Window,
     extra: [usize; 2],
     groups: usize,
@@ -31,7 +33,7 @@ pub fn transposed_conv(
         dilation: window.dilation[axis],
         padding: [window.pad_before[axis], window.pad_after[axis]],
     });
-    correlate_transposed(g, x, filter, &slides, &extra, groups)
+    correlate_transposed(g, x, filter, bias, &slides, &extra, groups)
 }
 
 /// One spatial axis. Either its stride or its dilation is 1.
@@ -66,6 +68,7 @@ pub(super) fn correlate_transposed(
     g: &mut Builder,
     mut x: Value,
     filter: Value,
+    bias: Option<Value>,
     slides: &[Slide],
     extra: &[usize],
     groups: usize,
@@ -117,7 +120,18 @@ pub(super) fn correlate_transposed(
         crops.push((before % stride, length));
     }
 
-    let y = join_phases(g, [x, filter], &axes, &[], groups)?;
+    let outputs = [g.dim(filter, 0)?];
+    let bias = bias
+        .map(|bias| g.broadcast_to(bias, &outputs))
+        .transpose()?;
+    let layer = Layer {
+        x,
+        filter,
+        bias,
+        axes: &axes,
+        groups,
+    };
+    let y = layer.join(g, &[])?;
     let mut shape = vec![g.dim(x, 0)?];
     shape.extend(axes.iter().map(|axis| &axis.rows * axis.stride));
     shape.push(g.dim(filter, 0)?);
@@ -137,96 +151,98 @@ fn spread(g: &mut Builder, x: Value, axis: usize, stride: usize) -> Result<Value
     g.slice(x, axis, 0, &shape[axis] - (stride - 1), 1)
 }
 
-/// `[N, rows, phases, .., groups, O / groups]`, with the `chosen` phases of the leading axes and all
-/// phases of the others.
-fn join_phases(
-    g: &mut Builder,
-    operands: [Value; 2],
-    axes: &[Axis],
-    chosen: &[Phases],
-    groups: usize,
-) -> Result<Value> {
-    let Some(axis) = axes.get(chosen.len()) else {
-        return convolve_phases(g, operands, axes, chosen, groups);
-    };
-    let part = |phases| join_phases(g, operands, axes, &[chosen, &[phases]].concat(), groups);
-    let parts = axis.phases().map(part).collect::<Result<Vec<_>>>()?;
-    g.concat(&parts, 2 + 2 * chosen.len())
-}
-
-fn convolve_phases(
-    g: &mut Builder,
-    [x, filter]: [Value; 2],
-    axes: &[Axis],
-    chosen: &[Phases],
-    groups: usize,
-) -> Result<Value> {
-    let mut channels = vec![Dim::from(groups)];
-    channels.extend(chosen.iter().map(|phases| Dim::from(phases.range.len())));
-    channels.push(g.dim(filter, 0)?.floor_div(groups));
-    let mut shape = vec![g.dim(x, 0)?];
-    shape.extend(axes.iter().map(|axis| axis.rows.clone()));
-    shape.extend_from_slice(&channels);
-
-    let y = if chosen.iter().any(|phases| phases.taps == 0) {
-        g.full(g.dtype(x).promote(g.dtype(filter)), &shape, 0)?
-    } else {
-        let reaches = axes
-            .iter()
-            .zip(chosen)
-            .map(|(a, p)| (a, (p.taps - 1) * a.dilation));
-        let slide = |(axis, reach): (&Axis, usize)| Slide {
-            stride: 1,
-            dilation: axis.dilation,
-            padding: [reach.saturating_sub(axis.first), axis.overhang],
-        };
-        let slides: Vec<_> = reaches.clone().map(slide).collect();
-        let filter = filter_of_phases(g, filter, axes, chosen, &channels)?;
-        let mut y = correlate(g, x, filter, &slides, groups)?;
-        for (position, (axis, reach)) in (1..).zip(reaches) {
-            y = g.slice(y, position, axis.first.saturating_sub(reach), &axis.rows, 1)?;
-        }
-        g.reshape_unchecked(y, &shape)?
-    };
-
-    let count = axes.len();
-    let interleaved = (1..=count).flat_map(|axis| [axis, count + 1 + axis]);
-    let order = [0]
-        .into_iter()
-        .chain(interleaved)
-        .chain([count + 1, 2 * count + 2]);
-    g.permute(y, &order.collect::<Vec<_>>())
-}
-
-/// Each phase's taps, mirrored, as a filter whose output channels have the shape `channels`:
-/// `[groups, phases, .., O / groups]`. It is one gather, so that it folds to a plain constant.
-fn filter_of_phases(
-    g: &mut Builder,
+struct Layer<'a> {
+    x: Value,
     filter: Value,
-    axes: &[Axis],
-    chosen: &[Phases],
-    channels: &[Dim],
-) -> Result<Value> {
-    let mut shape = vec![g.count(channels)?];
-    shape.extend(chosen.iter().map(|phases| Dim::from(phases.taps)));
+    bias: Option<Value>,
+    axes: &'a [Axis],
+    groups: usize,
+}
 
-    let mut rest = g.positions(&shape, 0)?;
-    let mut digits = Vec::new();
-    for size in channels.iter().rev() {
-        digits.push(g.binary(BinaryOp::Mod, rest, size)?);
-        rest = g.binary(BinaryOp::Div, rest, size)?;
-    }
-    digits.reverse();
+impl Layer<'_> {
+    /// `[N, rows, phases, .., groups, O / groups]`, with the `chosen` phases of the leading axes and
+    /// all phases of the others.
+    fn join(&self, g: &mut Builder, chosen: &[Phases]) -> Result<Value> {
+        let count = chosen.len();
+        if let Some(axis) = self.axes.get(count) {
+            let parts = axis
+                .phases()
+                .map(|phases| self.join(g, &[chosen, &[phases]].concat()));
+            let parts = parts.collect::<Result<Vec<_>>>()?;
+            return g.concat(&parts, 2 + 2 * count);
+        }
 
-    let last = channels.len() - 1;
-    let group_start = g.mul(digits[0], &channels[last])?;
-    let mut indices = vec![g.add(group_start, digits[last])?];
-    for (position, (axis, phases)) in (1..).zip(axes.iter().zip(chosen)) {
-        let taps = g.positions(&shape, position)?;
-        let taps = g.mul(taps, Dim::from(axis.stride))?;
-        let farthest = Dim::from((phases.taps - 1) * axis.stride + phases.range.start);
-        let farthest = g.add(digits[position], farthest)?;
-        indices.push(g.sub(farthest, taps)?);
+        let mut channels = vec![Dim::from(self.groups)];
+        channels.extend(chosen.iter().map(|phases| Dim::from(phases.range.len())));
+        channels.push(g.dim(self.filter, 0)?.floor_div(self.groups));
+        let y = self.convolve(g, chosen, &channels)?;
+        let y = g.reshape_unchecked(y, &[&g.shape(y)[..=count], &channels].concat())?;
+
+        let interleaved = (1..=count).flat_map(|axis| [axis, count + 1 + axis]);
+        let order = [0]
+            .into_iter()
+            .chain(interleaved)
+            .chain([count + 1, 2 * count + 2]);
+        g.permute(y, &order.collect::<Vec<_>>())
     }
-    g.gather(filter, &indices, false)
+
+    /// `[N, rows, .., channels]`, where the channels are `[groups, phases, .., O / groups]`, flattened.
+    fn convolve(&self, g: &mut Builder, chosen: &[Phases], channels: &[Dim]) -> Result<Value> {
+        let coordinates = coordinates(g, channels)?;
+        let (group, phases, member) = (coordinates[0], &coordinates[1..], chosen.len());
+        let group_start = g.mul(group, &channels[member + 1])?;
+        let outputs = g.add(group_start, phases[member])?;
+        let bias = self
+            .bias
+            .map(|bias| g.gather(bias, &[outputs], false))
+            .transpose()?;
+
+        if chosen.iter().any(|phases| phases.taps == 0) {
+            let mut shape = vec![g.dim(self.x, 0)?];
+            shape.extend(self.axes.iter().map(|axis| axis.rows.clone()));
+            shape.push(g.dim(outputs, 0)?);
+            let fill = bias.map_or(Operand::from(0), Operand::from);
+            return g.full(g.dtype(self.x), &shape, fill);
+        }
+
+        // The mirrored taps are one gather, so that they fold to a plain constant.
+        let mut indices = vec![with_trailing(g, outputs, chosen.len())?];
+        let (mut slides, mut starts) = (Vec::new(), Vec::new());
+        for (position, (axis, Phases { range, taps })) in self.axes.iter().zip(chosen).enumerate() {
+            let farthest = Dim::from((taps - 1) * axis.stride + range.start);
+            let farthest = g.add(phases[position], farthest)?;
+            let farthest = with_trailing(g, farthest, chosen.len())?;
+            let steps = g.iota(*taps)?;
+            let steps = g.mul(steps, Dim::from(axis.stride))?;
+            let steps = with_trailing(g, steps, chosen.len() - position - 1)?;
+            indices.push(g.sub(farthest, steps)?);
+
+            let reach = (taps - 1) * axis.dilation;
+            starts.push(axis.first.saturating_sub(reach));
+            slides.push(Slide {
+                stride: 1,
+                dilation: axis.dilation,
+                padding: [reach.saturating_sub(axis.first), axis.overhang],
+            });
+        }
+        let filter = g.gather(self.filter, &indices, false)?;
+
+        let mut y = correlate(g, self.x, filter, &slides, self.groups)?;
+        if let Some(bias) = bias {
+            y = g.add(y, bias)?;
+        }
+        for (position, (axis, start)) in (1..).zip(self.axes.iter().zip(starts)) {
+            y = g.slice(y, position, start, &axis.rows, 1)?;
+        }
+        Ok(y)
+    }
+}
+
+/// For each axis of `shape`, the position along it of each element, in row-major order.
+fn coordinates(g: &mut Builder, shape: &[Dim]) -> Result<Vec<Value>> {
+    let along = |axis| {
+        let positions = g.positions(shape, axis)?;
+        flatten(g, positions)
+    };
+    (0..shape.len()).map(along).collect()
 }
