@@ -8,7 +8,8 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 
 use crate::meta::all;
-use crate::{EValue, Error, ErrorKind, ModelMeta, RuntimeInfo};
+use crate::session::within;
+use crate::{EValue, Error, ErrorKind, ModelMeta, RuntimeInfo, Session};
 
 // HTTP/2's defaults would cost a large tensor many round trips.
 const STREAM_WINDOW: u32 = 16 << 20;
@@ -76,7 +77,7 @@ impl ClientBuilder {
 /// connects again.
 #[derive(Clone, Debug)]
 pub struct Client {
-    stub: ModelServiceClient<Channel>,
+    pub(crate) stub: ModelServiceClient<Channel>,
     url: Arc<str>,
     max_message_size: usize,
 }
@@ -122,14 +123,7 @@ impl Client {
         timeout: Option<Duration>,
         send: impl FnOnce(Request<M>) -> F,
     ) -> Result<R, Error> {
-        let (size, limit) = (message.encoded_len(), self.max_message_size);
-        if size > limit {
-            let message = format!(
-                "the request has {size} bytes, but the client's max_message_size is {limit}"
-            );
-            return Err(Error::new(ErrorKind::MessageTooLarge, message));
-        }
-
+        self.check_size(&message)?;
         let mut request = Request::new(message);
         if let Some(timeout) = timeout {
             request.set_timeout(timeout.min(LONGEST_TIMEOUT));
@@ -140,11 +134,25 @@ impl Client {
         reply.map_err(|status| match timeout {
             // tonic reports an expired timeout as a cancellation, on either side.
             Some(timeout) if status.code() == Code::Cancelled && started.elapsed() >= timeout => {
-                let message = format!("no reply came within {timeout:?}");
-                Error::new(ErrorKind::DeadlineExceeded, message)
+                Error::timed_out(timeout)
             }
-            _ => Error::from_status(&self.url, &status),
+            _ => self.error(&status),
         })
+    }
+
+    pub(crate) fn check_size(&self, message: &impl Message) -> Result<(), Error> {
+        let (size, limit) = (message.encoded_len(), self.max_message_size);
+        if size > limit {
+            let message = format!(
+                "the request has {size} bytes, but the client's max_message_size is {limit}"
+            );
+            return Err(Error::new(ErrorKind::MessageTooLarge, message));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn error(&self, status: &Status) -> Error {
+        Error::from_status(&self.url, status)
     }
 }
 
@@ -152,10 +160,10 @@ impl Client {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Module {
-    client: Client,
-    model: pb::ModelRef,
-    placement: pb::Placement,
-    timeout: Option<Duration>,
+    pub(crate) client: Client,
+    pub(crate) model: pb::ModelRef,
+    pub(crate) placement: pb::Placement,
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// What a call gave.
@@ -203,6 +211,12 @@ impl Module {
         ModelMeta::from_wire(reply.await?).ok_or_else(Error::unreadable_reply)
     }
 
+    /// Opens a session, whose calls share the model's mutable state. A call outside any session
+    /// sees fresh state and leaves none behind.
+    pub async fn session(&self) -> Result<Session, Error> {
+        within(self.timeout, Session::open(self)).await
+    }
+
     /// Runs the default method: `forward`, or else the only one.
     pub async fn forward(
         &self,
@@ -232,7 +246,7 @@ impl Module {
 }
 
 impl Reply {
-    fn from_wire(wire: pb::ExecuteResponse) -> Option<Self> {
+    pub(crate) fn from_wire(wire: pb::ExecuteResponse) -> Option<Self> {
         let timing = wire.timing.unwrap_or_default();
         Some(Self {
             outputs: all(wire.outputs, EValue::from_wire)?,

@@ -1,4 +1,5 @@
 use std::error::Error as _;
+use std::time::Duration;
 
 use prost::Message;
 use pteron_proto::{ERROR_DETAIL_KEY, v1 as pb};
@@ -26,6 +27,10 @@ pub enum ErrorKind {
     DeviceLimit,
     /// The request or its reply is past the client's or the server's limit.
     MessageTooLarge,
+    /// The session has ended, and its state is gone. Open another and start again.
+    SessionLost,
+    /// The server has as many sessions as it allows.
+    TooManySessions,
     /// The call's timeout passed.
     DeadlineExceeded,
     /// The server can't be reached, or the connection broke.
@@ -65,6 +70,21 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn timed_out(timeout: Duration) -> Self {
+        let message = format!("no reply came within {timeout:?}");
+        Self::new(ErrorKind::DeadlineExceeded, message)
+    }
+
+    pub(crate) fn session_lost(why: &str) -> Self {
+        let message = format!("the session has ended and its state is gone: {why}");
+        Self::new(ErrorKind::SessionLost, message)
+    }
+
+    pub(crate) fn from_call(error: pb::CallError) -> Self {
+        let kind = error.detail.and_then(kind_from_detail);
+        Self::new(kind.unwrap_or(ErrorKind::Other), error.message)
+    }
+
     pub(crate) fn unreadable_reply() -> Self {
         let message = "the reply holds a value that this client can't read; it may need an upgrade";
         Self::new(ErrorKind::Other, message)
@@ -83,15 +103,17 @@ impl Error {
             return Self::unavailable(url, cause);
         }
 
-        let kind = kind_from_detail(status).unwrap_or(match status.code() {
-            Code::InvalidArgument => ErrorKind::InvalidInput,
-            Code::Unimplemented => ErrorKind::Unsupported,
-            // How tonic reports a reply that is past this client's limit.
-            Code::OutOfRange => ErrorKind::MessageTooLarge,
-            Code::DeadlineExceeded => ErrorKind::DeadlineExceeded,
-            Code::Unavailable => ErrorKind::Unavailable,
-            _ => ErrorKind::Other,
-        });
+        let kind = detail(status)
+            .and_then(kind_from_detail)
+            .unwrap_or(match status.code() {
+                Code::InvalidArgument => ErrorKind::InvalidInput,
+                Code::Unimplemented => ErrorKind::Unsupported,
+                // How tonic reports a reply that is past this client's limit.
+                Code::OutOfRange => ErrorKind::MessageTooLarge,
+                Code::DeadlineExceeded => ErrorKind::DeadlineExceeded,
+                Code::Unavailable => ErrorKind::Unavailable,
+                _ => ErrorKind::Other,
+            });
         match status.message() {
             "" => Self::new(kind, status.code().description()),
             message => Self::new(kind, message),
@@ -99,11 +121,14 @@ impl Error {
     }
 }
 
-fn kind_from_detail(status: &Status) -> Option<ErrorKind> {
+fn detail(status: &Status) -> Option<pb::ErrorDetail> {
+    let detail = status.metadata().get_bin(ERROR_DETAIL_KEY)?;
+    pb::ErrorDetail::decode(detail.to_bytes().ok()?).ok()
+}
+
+fn kind_from_detail(detail: pb::ErrorDetail) -> Option<ErrorKind> {
     use pb::ErrorReason as Reason;
 
-    let detail = status.metadata().get_bin(ERROR_DETAIL_KEY)?;
-    let detail = pb::ErrorDetail::decode(detail.to_bytes().ok()?).ok()?;
     Some(match detail.reason() {
         Reason::Unspecified => return None,
         Reason::InvalidInput => ErrorKind::InvalidInput,
@@ -116,6 +141,8 @@ fn kind_from_detail(status: &Status) -> Option<ErrorKind> {
         Reason::DeviceLimit => ErrorKind::DeviceLimit,
         Reason::MessageTooLarge => ErrorKind::MessageTooLarge,
         Reason::DeadlineExceeded => ErrorKind::DeadlineExceeded,
+        Reason::SessionLost => ErrorKind::SessionLost,
+        Reason::TooManySessions => ErrorKind::TooManySessions,
         Reason::Internal => ErrorKind::Internal,
     })
 }

@@ -28,6 +28,7 @@ mod dtype;
 mod error;
 mod evalue;
 mod meta;
+mod session;
 mod tensor;
 
 pub use client::{Client, ClientBuilder, Module, Reply};
@@ -37,4 +38,5 @@ pub use evalue::EValue;
 pub use meta::{
     Axis, DeviceInfo, MethodMeta, ModelMeta, RuntimeInfo, TensorMeta, ValueKind, ValueMeta,
 };
+pub use session::Session;
 pub use tensor::Tensor;

@@ -19,6 +19,8 @@ pub struct ModelMeta {
     pub methods: Vec<MethodMeta>,
     /// `forward`, or else the only method.
     pub default_method: Option<String>,
+    /// Whether calls in one [`Session`](crate::Session) see what earlier ones left.
+    pub stateful: bool,
 }
 
 /// A method's signature.
@@ -139,6 +141,7 @@ impl ModelMeta {
             versions: wire.versions,
             methods: all(wire.methods, method)?,
             default_method: unless_empty(wire.default_method),
+            stateful: wire.stateful,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! `pteron inspect`
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pteron_devices::{Account, DeviceSpec, host_memory, host_threads};
@@ -14,21 +14,46 @@ use crate::engine::engine;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A .pte file. The .ptd files and model.toml beside it are read too
-    file: PathBuf,
+    /// A .pte file. The .ptd files and model.toml beside it are read too. With no file, lists the
+    /// backends, delegates and operators of this build
+    file: Option<PathBuf>,
 
     /// Also print each method's compiled plan
-    #[arg(long)]
+    #[arg(long, requires = "file")]
     plan: bool,
 }
 
 pub(crate) fn main(args: Args) -> Result<()> {
     crate::start_logging(LevelFilter::WARN);
-    let (engine, file) = (engine(), || args.file.display().to_string());
+    match &args.file {
+        Some(path) => describe_file(path, args.plan),
+        None => Ok(describe_build(&mut io::stdout().lock())?),
+    }
+}
+
+fn describe_build(out: &mut impl Write) -> io::Result<()> {
+    let engine = engine();
+    let backends = engine.registry.backends().iter();
+    let backends = backends.map(|backend| format!("{} ({})", backend.name, (backend.describe)()));
+    for (title, lines) in [
+        ("backends", backends.collect()),
+        ("delegates", engine.delegates),
+        ("operators", engine.operators),
+    ] {
+        writeln!(out, "{title}:")?;
+        lines
+            .iter()
+            .try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    Ok(())
+}
+
+fn describe_file(path: &Path, plan: bool) -> Result<()> {
+    let (engine, file) = (engine(), || path.display().to_string());
     let cpu = DeviceSpec::cpu().describe(host_memory());
     let account = Account::standalone(cpu.limit);
 
-    let read = Source::file(&args.file).read(&engine, &account);
+    let read = Source::file(path).read(&engine, &account);
     let (program, description) = read.with_context(file)?;
     let threads = host_threads();
     let device = engine
@@ -44,7 +69,7 @@ pub(crate) fn main(args: Args) -> Result<()> {
         }
         write_method(&mut out, method, &program.methods()[index])?;
         if let Ok(model) = &model {
-            write_report(&mut out, &model.report(index), args.plan)?;
+            write_report(&mut out, &model.report(index), plan)?;
         }
     }
     model.map(drop).with_context(file)
@@ -98,6 +123,9 @@ fn write_report(out: &mut impl Write, report: &MethodReport, plan: bool) -> io::
     )?;
     if let Some(reason) = &report.unbatched {
         writeln!(out, "  calls run one at a time: {reason}")?;
+    }
+    if report.state.get() > 0 {
+        writeln!(out, "  state: {} for each session", report.state)?;
     }
     if plan {
         writeln!(out, "  plan:")?;

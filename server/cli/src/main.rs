@@ -30,7 +30,7 @@ struct Cli {
 enum Command {
     /// Serve a repository or one file, or with no path the built-in demo
     Serve(Box<serve::Args>),
-    /// Show a program's methods, operators and memory
+    /// Show a program's methods, operators and memory, or with no file what this build runs
     Inspect(inspect::Args),
     /// Make one call, on a file or on a server
     Run(run::Args),

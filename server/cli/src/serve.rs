@@ -49,6 +49,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     max_queue: Option<String>,
 
+    /// Sessions and sequences that may be open at once [default: 1024]
+    #[arg(long, value_name = "N")]
+    max_sessions: Option<String>,
+
+    /// How long a session may go without a call [default: 10min]
+    #[arg(long, value_name = "TIME")]
+    session_timeout: Option<String>,
+
     /// The largest request or reply [default: 128MiB]
     #[arg(long, value_name = "SIZE")]
     max_message_size: Option<String>,
@@ -81,6 +89,8 @@ impl Args {
             ("device", devices),
             ("threads", self.threads),
             ("max_queue", self.max_queue),
+            ("max_sessions", self.max_sessions),
+            ("session_timeout", self.session_timeout),
             ("max_message_size", self.max_message_size),
             ("drain_delay", self.drain_delay),
             ("drain_timeout", self.drain_timeout),

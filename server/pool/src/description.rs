@@ -1,6 +1,6 @@
 //! A model as clients see it: its program's methods, under the names that model.toml adds.
 
-use pteron_graph::{Axis, MethodMeta, ValueMeta};
+use pteron_graph::{Axis, Program, ValueMeta};
 
 use crate::model_toml::{ModelToml, refuse};
 use crate::{Error, Quoted, Reason, Result};
@@ -9,6 +9,8 @@ use crate::{Error, Quoted, Reason, Result};
 pub struct Description {
     /// In the program's order.
     pub methods: Vec<Method>,
+    /// Whether calls in one session see what earlier ones left.
+    pub stateful: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,8 +44,8 @@ impl Port {
 }
 
 impl Description {
-    pub(crate) fn new(methods: &[MethodMeta], settings: ModelToml) -> Result<Self> {
-        let methods = methods.iter().map(|meta| Method {
+    pub(crate) fn new(program: &dyn Program, settings: ModelToml) -> Result<Self> {
+        let methods = program.methods().iter().map(|meta| Method {
             name: meta.name.clone(),
             inputs: ports("input", &meta.inputs),
             outputs: ports("output", &meta.outputs),
@@ -51,6 +53,7 @@ impl Description {
         });
         let mut description = Self {
             methods: methods.collect(),
+            stateful: !program.state().is_empty(),
         };
 
         if settings != ModelToml::default() {

@@ -12,6 +12,9 @@ pub enum Reason {
     ModelNotFound,
     MethodNotFound,
     DeviceNotFound,
+    /// The session or sequence has ended, or never began.
+    SessionLost,
+    TooManySessions,
     DamagedModel,
     Unsupported,
     QueueFull,

@@ -12,6 +12,7 @@ use pteron_tensor::EValue;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
+use crate::session::Turn;
 use crate::{Error, Reason, Result};
 
 const STACK_SIZE: usize = 16 << 20;
@@ -27,7 +28,11 @@ pub(crate) struct Work {
     pub(crate) deadline: Option<Instant>,
     /// Its place in its model's queue, given up when it starts to run.
     pub(crate) place: Option<OwnedSemaphorePermit>,
+    pub(crate) turn: Option<Turn>,
 }
+
+/// How a call ended, and its hold on its session.
+pub(crate) type Outcome = (Result<Finished>, Option<Turn>);
 
 pub(crate) struct Finished {
     pub(crate) outputs: Vec<EValue>,
@@ -38,7 +43,7 @@ pub(crate) struct Finished {
 struct Job {
     ticket: u64,
     work: Work,
-    reply: oneshot::Sender<Result<Finished>>,
+    reply: oneshot::Sender<Outcome>,
 }
 
 enum Task {
@@ -98,11 +103,16 @@ impl Lanes {
     }
 
     /// Waits for a lane to run the call. Dropping the future takes it off the queue, or stops it.
-    pub(crate) async fn run(&self, work: Work) -> Result<Finished> {
+    pub(crate) async fn run(&self, work: Work) -> Outcome {
         let (reply, answer) = oneshot::channel();
         let _ticket = self.0.push(work, reply);
-        let lost = |_| Error::new(Reason::Internal, "the lane dropped the call");
-        answer.await.map_err(lost)?
+        let lost = |_| {
+            (
+                Err(Error::new(Reason::Internal, "the lane dropped the call")),
+                None,
+            )
+        };
+        answer.await.unwrap_or_else(lost)
     }
 
     /// Has every lane give its arena back, once its present call is over.
@@ -132,7 +142,7 @@ impl Queue {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn push(&self, work: Work, reply: oneshot::Sender<Result<Finished>>) -> Ticket<'_> {
+    fn push(&self, work: Work, reply: oneshot::Sender<Outcome>) -> Ticket<'_> {
         let mut state = self.lock();
         state.tickets += 1;
         let (model, ticket) = (work.model, state.tickets);
@@ -208,6 +218,7 @@ impl Job {
     fn run(self, lane: &mut dyn Lane) {
         let Self { work, reply, .. } = self;
         drop(work.place);
+        let mut turn = work.turn;
 
         let expired = || work.deadline.is_some_and(|end| Instant::now() >= end);
         let cancelled = || reply.is_closed() || expired();
@@ -216,14 +227,15 @@ impl Job {
                 return Err(timed_out());
             }
             let started = Instant::now();
-            let outputs = lane.run(work.call, None, &cancelled)?;
+            let outputs = lane.run(work.call, turn.as_mut().and_then(Turn::state), &cancelled)?;
+            turn.iter_mut().for_each(Turn::owe_reply);
             Ok(Finished {
                 outputs,
                 started,
                 compute: started.elapsed(),
             })
         });
-        let _ = reply.send(result);
+        let _ = reply.send((result, turn));
     }
 }
 

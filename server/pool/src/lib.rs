@@ -17,15 +17,26 @@ mod pool;
 mod replica;
 mod repository;
 mod request;
+mod session;
+mod session_table;
 mod slot;
 mod source;
 mod statistics;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use description::{Description, Method, Port};
 pub use engine::Engine;
 pub use error::{Error, Quoted, Reason, Result};
 pub use pool::{DeviceStatus, ModelStatus, Pool, PoolOptions, Target};
 pub use repository::{Repository, parse_version};
-pub use request::{Reply, Request};
+pub use request::{Reply, Request, Terms};
+pub use session::Session;
+pub use session_table::{Sequence, SequenceId};
 pub use source::Source;
 pub use statistics::{Statistics, Tally};
+
+/// No lock here guards a value that a panic could leave half-changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

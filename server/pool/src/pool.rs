@@ -6,12 +6,18 @@ use std::time::Duration;
 use pteron_devices::{DeviceDescriptor, DeviceMemoryManager, DeviceSpec, Usage, host_memory};
 use pteron_runtime::DeviceOptions;
 use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 
 use crate::lanes::{Lanes, ModelId};
 use crate::replica::OpenDevice;
 use crate::request::{Record, within};
+use crate::session::{Contents, Live, Turn};
+use crate::session_table::SessionTable;
 use crate::slot::{Slot, Version};
-use crate::{Description, Engine, Error, Quoted, Reason, Repository, Request, Result, Statistics};
+use crate::{
+    Description, Engine, Error, Quoted, Reason, Repository, Request, Result, Sequence, Session,
+    Statistics, Terms,
+};
 
 #[derive(Clone, Debug)]
 pub struct PoolOptions {
@@ -20,6 +26,9 @@ pub struct PoolOptions {
     pub threads: usize,
     /// How many requests may wait for one version of a model.
     pub max_queue: usize,
+    pub max_sessions: usize,
+    /// How long a session may go without a call.
+    pub session_timeout: Duration,
     /// Whether a load ends by running each method once.
     pub warm_up: bool,
 }
@@ -30,19 +39,19 @@ impl Default for PoolOptions {
             devices: vec![DeviceSpec::cpu()],
             threads: pteron_devices::host_threads(),
             max_queue: 1024,
+            max_sessions: 1024,
+            session_timeout: Duration::from_secs(600),
             warm_up: true,
         }
     }
 }
 
-/// What a request asks for. Whatever it leaves out takes its default.
+/// The model that a request or a session is for. Whatever it leaves out, the pool chooses.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Target<'a> {
     pub model: &'a str,
     pub version: Option<u64>,
-    pub method: Option<&'a str>,
     pub device: Option<&'a str>,
-    pub timeout: Option<Duration>,
 }
 
 /// One version of a model, at one moment.
@@ -78,6 +87,7 @@ pub struct Pool {
     manager: DeviceMemoryManager,
     models: BTreeMap<String, BTreeMap<u64, Entry>>,
     max_queue: usize,
+    sessions: Arc<SessionTable>,
 }
 
 impl Pool {
@@ -112,6 +122,7 @@ impl Pool {
             manager,
             models,
             max_queue,
+            sessions: SessionTable::new(options.max_sessions, options.session_timeout),
         })
     }
 
@@ -126,29 +137,130 @@ impl Pool {
         }
     }
 
+    /// Does what is due, every second, until it is dropped.
+    pub async fn maintain(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.tidy().await;
+        }
+    }
+
+    /// Ends the sessions that have been idle for too long.
+    pub async fn tidy(&self) {
+        self.sessions.end_idle();
+    }
+
     /// Admits a request to its model's queue, and loads the model if need be.
-    pub async fn begin(&self, target: Target<'_>) -> Result<Request> {
+    pub async fn begin(&self, target: Target<'_>, terms: Terms<'_>) -> Result<Request> {
         let entry = self.entry(target.model, target.version)?;
-        let record = Record::new(entry.version.clone());
-        let deadline = target.timeout;
+        let find = async {
+            let slot = entry.route(target.device)?.clone();
+            Ok((slot.replica().await?, slot, None))
+        };
+        self.admit(entry.version.clone(), terms, find).await
+    }
+
+    pub async fn open_session(&self, target: Target<'_>) -> Result<Session> {
+        let version = self.entry(target.model, target.version)?.version.clone();
+        let open = async {
+            let live = self.sessions.open(version, None)?;
+            let turn = self.fill(live.clone(), target).await?;
+            let device = turn
+                .contents
+                .iter()
+                .map(|held| held.slot.device.name())
+                .collect();
+            Ok(Session { live, device })
+        };
+        open.await
+            .map_err(|error: Error| error.in_model(target.model))
+    }
+
+    /// Admits a request once the session's earlier ones are over.
+    pub async fn begin_in_session(&self, session: &Session, terms: Terms<'_>) -> Result<Request> {
+        let find = async { seat(session.live.clone().turn().await?) };
+        self.admit(session.live.version.clone(), terms, find).await
+    }
+
+    pub async fn begin_in_sequence(
+        &self,
+        target: Target<'_>,
+        sequence: &Sequence,
+        terms: Terms<'_>,
+    ) -> Result<Request> {
+        let version = self.entry(target.model, target.version)?.version.clone();
+        let mut request = if sequence.start {
+            let start = async {
+                let live = self.sessions.open(version.clone(), Some(&sequence.id))?;
+                let mut turn = self.fill(live, target).await?;
+                turn.ends_with = Some("its first call failed");
+                seat(turn)
+            };
+            self.admit(version.clone(), terms, start).await?
+        } else {
+            let live = self.sessions.find(target.model, &sequence.id);
+            let live = live.map_err(|error| error.in_model(target.model))?;
+            let version = live.version.clone();
+            self.admit(version, terms, async { seat(live.turn().await?) })
+                .await?
+        };
+
+        let (version, device) = (request.version(), request.device());
+        if target.version.is_some_and(|asked| asked != version)
+            || target.device.is_some_and(|asked| asked != device)
+        {
+            let id = &sequence.id;
+            let message =
+                format!("sequence {id} began on version {version} and {device}, and stays there");
+            return Err(request.locate(Error::invalid(message)));
+        }
+        request.is_last = sequence.end;
+        Ok(request)
+    }
+
+    async fn fill(&self, live: Arc<Live>, target: Target<'_>) -> Result<Turn> {
+        let mut turn = live.turn().await?;
+        let entry = self.entry(target.model, target.version)?;
+        let slot = entry.route(target.device)?.clone();
+        let replica = slot.replica().await?;
+        let model = replica.model.clone();
+        let open = move || model.is_stateful().then(|| model.open_state()).transpose();
+        let state = spawn_blocking(open).await??;
+        *turn.contents = Some(Contents {
+            slot,
+            replica,
+            state,
+        });
+        Ok(turn)
+    }
+
+    async fn admit(
+        &self,
+        version: Arc<Version>,
+        terms: Terms<'_>,
+        find: impl Future<Output = Result<Seat>>,
+    ) -> Result<Request> {
+        let record = Record::new(version.clone());
+        let deadline = terms.timeout;
         let deadline = deadline.and_then(|timeout| record.arrived.checked_add(timeout));
 
         let begin = async {
-            let slot = entry.route(target.device)?.clone();
-            let place = entry.version.places.clone().try_acquire_owned();
+            let place = version.places.clone().try_acquire_owned();
             let place = place.map_err(|_| self.queue_full())?;
-            let replica = slot.replica().await?;
+            let (replica, slot, turn) = find.await?;
             Ok(Request {
-                method: replica.description.find(target.method)?,
+                method: replica.description.find(terms.method)?,
                 slot,
                 replica,
                 deadline,
                 place: Some(place),
                 record,
+                turn,
+                is_last: false,
             })
         };
         let request = within(deadline, begin).await;
-        request.map_err(|error| error.in_model(target.model))
+        request.map_err(|error| error.in_model(&version.name))
     }
 
     /// A model's methods and the version that they are of. Loads the model if need be.
@@ -242,6 +354,16 @@ impl Pool {
         let message = format!("its queue is full at {limit}; retry later, or raise --max-queue");
         Error::new(Reason::QueueFull, message)
     }
+}
+
+type Seat = (Arc<crate::replica::Replica>, Arc<Slot>, Option<Turn>);
+
+fn seat(turn: Turn) -> Result<Seat> {
+    let held = turn
+        .contents
+        .as_ref()
+        .ok_or_else(|| crate::session::lost("it has not opened yet"))?;
+    Ok((held.replica.clone(), held.slot.clone(), Some(turn)))
 }
 
 impl Entry {

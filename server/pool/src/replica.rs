@@ -89,8 +89,9 @@ impl Replica {
                     call: self.prepare(method, &inputs).await?,
                     deadline: None,
                     place: None,
+                    turn: None,
                 };
-                on.lanes.run(work).await
+                on.lanes.run(work).await.0
             };
             // Zeros need not be inputs that the method accepts.
             if let Err(error) = run.await

@@ -7,8 +7,16 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::lanes::{Finished, Work, timed_out};
 use crate::replica::Replica;
+use crate::session::{Turn, lost};
 use crate::slot::{Slot, Version};
 use crate::{Error, Method, Reason, Result};
+
+/// What a request asks of its model. Whatever it leaves out takes its default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms<'a> {
+    pub method: Option<&'a str>,
+    pub timeout: Option<Duration>,
+}
 
 /// An admitted request whose model is loaded. It waits for its inputs.
 pub struct Request {
@@ -18,6 +26,9 @@ pub struct Request {
     pub(crate) deadline: Option<Instant>,
     pub(crate) place: Option<OwnedSemaphorePermit>,
     pub(crate) record: Record,
+    pub(crate) turn: Option<Turn>,
+    /// Whether its session ends once it is answered.
+    pub(crate) is_last: bool,
 }
 
 /// What a call gave.
@@ -30,6 +41,10 @@ pub struct Reply {
 }
 
 impl Request {
+    pub fn model(&self) -> &str {
+        &self.slot.version.name
+    }
+
     pub fn version(&self) -> u64 {
         self.slot.version.number
     }
@@ -64,6 +79,9 @@ impl Request {
     /// Ends the request as answered. Dropped without this, it counts as failed.
     pub fn succeed(mut self) {
         self.record.answered = true;
+        if let Some(turn) = &mut self.turn {
+            turn.ends_with = self.is_last.then_some("its last call was answered");
+        }
     }
 
     async fn run(&mut self, inputs: &[EValue]) -> Result<Finished> {
@@ -83,8 +101,16 @@ impl Request {
             call: self.replica.prepare(self.method, inputs).await?,
             deadline: self.deadline,
             place: self.place.take(),
+            turn: self.turn.take(),
         };
-        self.slot.device.lanes.run(work).await
+        let in_session = work.turn.is_some();
+        let (result, mut turn) = self.slot.device.lanes.run(work).await;
+        let is_lost = in_session && turn.as_mut().is_none_or(Turn::is_torn);
+        self.turn = turn;
+        result.map_err(|error| match is_lost {
+            true => lost(&format!("a call failed midway: {error}")),
+            false => error,
+        })
     }
 }
 

@@ -88,7 +88,7 @@ impl Source {
         };
 
         let program = (engine.parse)(program, &data)?;
-        let description = Description::new(program.methods(), settings)?;
+        let description = Description::new(&*program, settings)?;
         Ok((program, description))
     }
 

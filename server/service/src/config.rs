@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 
 const PREFIX: &str = "PTERON_";
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 13] = [
     "repository",
     "grpc",
     "http",
@@ -23,6 +23,8 @@ const KEYS: [&str; 11] = [
     "device",
     "threads",
     "max_queue",
+    "max_sessions",
+    "session_timeout",
     "max_message_size",
     "drain_delay",
     "drain_timeout",
@@ -57,6 +59,10 @@ pub struct Config {
     pub threads: usize,
     #[serde(deserialize_with = "count::<_, 1_000_000>")]
     pub max_queue: usize,
+    #[serde(deserialize_with = "count::<_, 1_000_000>")]
+    pub max_sessions: usize,
+    #[serde(deserialize_with = "positive_duration")]
+    pub session_timeout: Duration,
     #[serde(deserialize_with = "message_size")]
     pub max_message_size: ByteCount,
     /// How long new calls are still taken after readiness has dropped.
@@ -84,6 +90,8 @@ impl Default for Config {
             device: pool.devices,
             threads: pool.threads,
             max_queue: pool.max_queue,
+            max_sessions: pool.max_sessions,
+            session_timeout: pool.session_timeout,
             max_message_size: DEFAULT_MAX_MESSAGE_SIZE.into(),
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(30),
@@ -133,6 +141,8 @@ impl Config {
             devices: self.device.clone(),
             threads: self.threads,
             max_queue: self.max_queue,
+            max_sessions: self.max_sessions,
+            session_timeout: self.session_timeout,
             warm_up: true,
         }
     }
@@ -199,6 +209,15 @@ fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     from_text(from, humantime::parse_duration)
+}
+
+fn positive_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    from_text(from, |text| {
+        let time = humantime::parse_duration(text)
+            .ok()
+            .filter(|time| !time.is_zero());
+        time.ok_or("expected a time above zero, such as 30s or 10min")
+    })
 }
 
 fn count<'de, D: Deserializer<'de>, const MAX: usize>(from: D) -> Result<usize, D::Error> {

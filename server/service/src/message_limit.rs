@@ -29,9 +29,13 @@ impl MessageLimit {
     pub(crate) fn reword(self, response: Response<Body>) -> Response<Body> {
         let code = response.headers().get(Status::GRPC_STATUS);
         match code.map(|code| Code::from_bytes(code.as_bytes())) {
-            Some(Code::OutOfRange) => to_status(self.refuse("the request")).into_http(),
+            Some(Code::OutOfRange) => to_status(self.refuse_request()).into_http(),
             _ => response,
         }
+    }
+
+    pub(crate) fn refuse_request(self) -> Error {
+        self.refuse("the request")
     }
 
     fn refuse(self, what: &str) -> Error {

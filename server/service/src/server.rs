@@ -125,6 +125,7 @@ impl Server {
         tokio::select! {
             result = serve_grpc(self.grpc, shared, closed) => result,
             result = serve_http(self.http, shared) => Ok(result?),
+            () = shared.pool.maintain() => Ok(()),
             () = life => Ok(()),
             () = shared.metrics.tidy_for_ever() => Ok(()),
         }

@@ -3,7 +3,7 @@
 use prost::Message;
 use pteron_pool::{Error, Reason};
 use pteron_proto::ERROR_DETAIL_KEY;
-use pteron_proto::v1::{ErrorDetail, ErrorReason};
+use pteron_proto::v1::{CallError, ErrorDetail, ErrorReason};
 use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 
@@ -26,6 +26,7 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
         Reason::ModelNotFound => not_found(Native::ModelNotFound),
         Reason::MethodNotFound => not_found(Native::MethodNotFound),
         Reason::DeviceNotFound => not_found(Native::DeviceNotFound),
+        Reason::SessionLost => not_found(Native::SessionLost),
         Reason::DamagedModel => (
             Code::FailedPrecondition,
             Native::DamagedModel,
@@ -33,6 +34,7 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
         ),
         Reason::Unsupported => (Code::Unimplemented, Native::Unsupported, "UNIMPLEMENTED"),
         Reason::QueueFull => exhausted(Native::QueueFull),
+        Reason::TooManySessions => exhausted(Native::TooManySessions),
         Reason::DeviceLimit => exhausted(Native::DeviceLimit),
         Reason::MessageTooLarge => exhausted(Native::MessageTooLarge),
         Reason::DeadlineExceeded => (
@@ -45,6 +47,14 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
 }
 
 pub(crate) fn to_status(error: Error) -> Status {
+    let error = to_call_error(error);
+    let detail = error.detail.unwrap_or_default().encode_to_vec();
+    let mut trailers = MetadataMap::new();
+    trailers.insert_bin(ERROR_DETAIL_KEY, MetadataValue::from_bytes(&detail));
+    Status::with_metadata(error.code.into(), error.message, trailers)
+}
+
+pub(crate) fn to_call_error(error: Error) -> CallError {
     let (code, reason, _) = classify(error.reason);
     let message = error.to_string();
     if code == Code::Internal {
@@ -56,10 +66,11 @@ pub(crate) fn to_status(error: Error) -> Status {
         model: shorten(error.model.unwrap_or_default(), NAME_BUDGET),
         method: shorten(error.method.unwrap_or_default(), NAME_BUDGET),
     };
-    let mut trailers = MetadataMap::new();
-    let detail = MetadataValue::from_bytes(&detail.encode_to_vec());
-    trailers.insert_bin(ERROR_DETAIL_KEY, detail);
-    Status::with_metadata(code, shorten(message, MESSAGE_BUDGET), trailers)
+    CallError {
+        code: code.into(),
+        message: shorten(message, MESSAGE_BUDGET),
+        detail: Some(detail),
+    }
 }
 
 /// Cuts `text` so that it takes about `budget` bytes at most once it is percent-encoded.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use pteron_devices::DeviceSpec;
-use pteron_pool::{Pool, PoolOptions, Port, Repository, Target};
+use pteron_pool::{Pool, PoolOptions, Port, Repository, Target, Terms};
 use pteron_tensor::EValue;
 use tracing::level_filters::LevelFilter;
 
@@ -104,10 +104,13 @@ async fn call_here(args: &Args) -> Result<Outputs> {
 
     let target = Target {
         model: &model,
-        method: args.method.as_deref(),
         ..Target::default()
     };
-    let mut request = pool.begin(target).await?;
+    let terms = Terms {
+        method: args.method.as_deref(),
+        ..Terms::default()
+    };
+    let mut request = pool.begin(target, terms).await?;
     let inputs = inputs::read(&request.method().inputs, &args.inputs)?;
     let reply = request.execute(inputs).await?;
     let ports = request.method().outputs.iter().cloned();

@@ -25,6 +25,7 @@ pub(super) async fn call(url: &str, args: &Args) -> Result<Outputs> {
     let methods = model.methods.into_iter().map(method);
     let mut description = Description {
         methods: methods.collect::<Result<_>>()?,
+        stateful: model.stateful,
     };
     let found = description.find(args.method.as_deref());
     let method = description.methods.swap_remove(found.context(model.name)?);

@@ -171,3 +171,15 @@ fn run_gives_the_same_answer_here_and_on_a_server() {
         );
     }
 }
+
+#[test]
+fn inspect_with_no_file_lists_what_the_build_runs() {
+    let text = pteron(&["inspect"]).unwrap();
+    for part in [
+        "backends:\n  cpu (",
+        "delegates:\n  XnnpackBackend\n",
+        "\n  aten::add.out\n",
+    ] {
+        assert!(text.contains(part), "{part} in {text}");
+    }
+}

@@ -68,12 +68,12 @@ async fn cancelled_and_expired_requests_leave_the_queue_and_never_run() {
     assert!(cancelled.await.unwrap_err().is_cancelled());
 
     tokio::time::pause();
-    let hurried = Target {
+    let hurried = Terms {
         timeout: Some(Duration::from_secs(3600)),
-        ..model("a")
+        ..Terms::default()
     };
     assert_refused(
-        call_with(&pool, hurried, vec![2.0]).await,
+        finish(pool.begin(model("a"), hurried).await.unwrap(), vec![2.0]).await,
         Reason::DeadlineExceeded,
         "a.forward: ",
     );
@@ -140,10 +140,13 @@ async fn a_request_goes_to_its_pinned_device_or_else_the_highest_priority() {
     let pool = folder.pool_with(devices(&["cpu", "fake:0"]));
     let on = async |device| {
         let request = pool
-            .begin(Target {
-                device,
-                ..model("m")
-            })
+            .begin(
+                Target {
+                    device,
+                    ..model("m")
+                },
+                Terms::default(),
+            )
             .await;
         request.map(|request| request.device().to_owned())
     };

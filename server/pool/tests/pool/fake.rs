@@ -2,13 +2,15 @@
 //!
 //! A program such as `fake scale=2 weights=600 arena=100 probe=7` has two methods. `forward`
 //! multiplies a float32 vector by `scale` and adds the number of .ptd files. `echo` returns its
-//! inputs: an int8 tensor, a string and None.
+//! inputs: an int8 tensor, a string and None. With `state=N`, a session has N bytes of state, in
+//! which `forward` sums the first element of every call, and adds the earlier calls' sum to its output.
 
 #![allow(
     dead_code,
     reason = "the service's tests use this file too, but not all of it"
 )]
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
@@ -16,10 +18,12 @@ use std::sync::{Arc, Condvar, Mutex};
 use bytes::Bytes;
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::{
-    Axis, Error, ErrorKind, Graph, MethodMeta, Program, Result, TensorMeta, ValueMeta,
+    Axis, Error, ErrorKind, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, ValueMeta,
 };
 use pteron_pool::Engine;
-use pteron_runtime::{BackendEntry, Call, Device, Lane, MethodReport, Model, Prepared, Registry};
+use pteron_runtime::{
+    BackendEntry, Call, Device, Lane, MethodReport, Model, Prepared, Registry, State,
+};
 use pteron_tensor::{DType, EValue, Tensor};
 use tokio::sync::Semaphore;
 
@@ -27,6 +31,8 @@ use tokio::sync::Semaphore;
 pub(crate) const BLOCK: f32 = -1.0;
 /// As a call's first element, it makes the lane panic.
 pub(crate) const PANIC: f32 = -2.0;
+/// As a call's first element, it fails the call after it began to write its state.
+pub(crate) const TEAR: f32 = -3.0;
 /// Longer vectors need a second plan.
 pub(crate) const SHORT: usize = 4;
 
@@ -92,7 +98,7 @@ pub(crate) fn engine() -> Engine {
 }
 
 /// A device sees only `dyn Program`, so the settings ride among the operators.
-struct FakeProgram(Vec<MethodMeta>);
+struct FakeProgram(Vec<MethodMeta>, Vec<StateMeta>);
 
 fn parse(pte: Bytes, data: &[Bytes]) -> Result<Arc<dyn Program>> {
     let text = String::from_utf8_lossy(&pte);
@@ -127,10 +133,14 @@ fn parse(pte: Bytes, data: &[Bytes]) -> Result<Arc<dyn Program>> {
         ValueMeta::Fixed(EValue::None),
     ];
     let vector = vec![tensor(DType::F32, &[Axis::UpTo(1 << 24)])];
-    Ok(Arc::new(FakeProgram(vec![
-        method("forward", vector),
-        method("echo", echoed),
-    ])))
+    let state = operators.iter().filter(|(key, _)| key == "state");
+    let state = state.map(|&(_, size)| StateMeta {
+        dtype: DType::U8,
+        shape: vec![size],
+        initial: None,
+    });
+    let methods = vec![method("forward", vector), method("echo", echoed)];
+    Ok(Arc::new(FakeProgram(methods, state.collect())))
 }
 
 impl Program for FakeProgram {
@@ -140,6 +150,10 @@ impl Program for FakeProgram {
 
     fn import(&self, _: usize, _: &[Vec<usize>], _: &[Option<i64>]) -> Result<Graph> {
         Err(Error::internal("a fake has no graph"))
+    }
+
+    fn state(&self) -> &[StateMeta] {
+        &self.1
     }
 
     fn size_in_bytes(&self) -> usize {
@@ -194,6 +208,7 @@ impl Device for FakeDevice {
         Ok(Arc::new(FakeModel {
             _weights: weights.map_err(exhausted)?,
             program,
+            account,
             settings,
             plans: AtomicU64::new(1),
         }))
@@ -212,17 +227,25 @@ impl Device for FakeDevice {
 struct FakeModel {
     program: Arc<dyn Program>,
     settings: Settings,
+    account: Account,
     plans: AtomicU64,
     _weights: Lease,
 }
 
 impl Model for FakeModel {
     fn is_stateful(&self) -> bool {
-        false
+        self.settings.get("state") > 0
     }
 
-    fn open_state(&self) -> Result<Box<dyn pteron_runtime::State>> {
-        Err(Error::internal("the fake model has no state"))
+    fn open_state(&self) -> Result<Box<dyn State>> {
+        let lease = self
+            .account
+            .reserve(MemoryKind::State, self.settings.get("state").into());
+        Ok(Box::new(FakeState {
+            sum: 0.0,
+            torn: false,
+            lease: lease.map_err(exhausted)?,
+        }))
     }
 
     fn methods(&self) -> &[MethodMeta] {
@@ -262,8 +285,8 @@ impl Model for FakeModel {
 
     fn report(&self, _: usize) -> MethodReport {
         MethodReport {
-            state: ByteCount::default(),
             unbatched: None,
+            state: self.settings.get("state").into(),
             plan: String::new(),
             weights: self.settings.get("weights").into(),
             arena: self.settings.get("arena").into(),
@@ -275,13 +298,33 @@ impl Model for FakeModel {
     }
 }
 
+struct FakeState {
+    sum: f32,
+    torn: bool,
+    lease: Lease,
+}
+
+impl State for FakeState {
+    fn is_intact(&self) -> bool {
+        !self.torn
+    }
+
+    fn size(&self) -> ByteCount {
+        self.lease.bytes()
+    }
+
+    fn save(&self) -> Result<Bytes> {
+        Ok(self.sum.to_le_bytes().to_vec().into())
+    }
+}
+
 struct FakeLane(Lease);
 
 impl Lane for FakeLane {
     fn run(
         &mut self,
         call: Call,
-        _: Option<&mut dyn pteron_runtime::State>,
+        state: Option<&mut dyn State>,
         _: &dyn Fn() -> bool,
     ) -> Result<Vec<EValue>> {
         let (settings, inputs) = call.into_job::<(Settings, Vec<EValue>)>().unwrap();
@@ -307,7 +350,17 @@ impl Lane for FakeLane {
             _ => {}
         }
 
-        let (scale, shift) = (settings.get("scale") as f32, settings.get("data") as f32);
+        let (scale, mut shift) = (settings.get("scale") as f32, settings.get("data") as f32);
+        if let Some(state) = state {
+            let state: &mut FakeState = (state as &mut dyn Any).downcast_mut().unwrap();
+            assert!(!state.torn, "a call ran on torn state");
+            shift += state.sum;
+            state.sum += elements[0];
+            state.torn = elements[0] == TEAR;
+            if state.torn {
+                return Err(Error::new(ErrorKind::Exhausted, "the kernel gave up"));
+            }
+        }
         let output = elements.iter().map(|x| x * scale + shift);
         let output = output
             .cycle()

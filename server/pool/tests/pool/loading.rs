@@ -4,10 +4,6 @@ use std::time::Duration;
 use super::fake::Probe;
 use super::*;
 
-fn used(pool: &Pool) -> u64 {
-    pool.devices()[0].usage.total().get()
-}
-
 #[tokio::test]
 async fn first_requests_share_one_load_that_holds_no_neighbour_up() {
     let probe = Probe::new();

@@ -4,11 +4,12 @@ mod calls;
 mod fake;
 mod loading;
 mod repository;
+mod sessions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pteron_pool::{Error, Pool, PoolOptions, Reason, Repository, Result, Target};
+use pteron_pool::{Error, Pool, PoolOptions, Reason, Repository, Request, Result, Target, Terms};
 use pteron_tensor::{EValue, Tensor};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -59,7 +60,10 @@ fn model(model: &str) -> Target<'_> {
 }
 
 async fn call_with(pool: &Pool, target: Target<'_>, input: Vec<f32>) -> Result<f32> {
-    let mut request = pool.begin(target).await?;
+    finish(pool.begin(target, Terms::default()).await?, input).await
+}
+
+async fn finish(mut request: Request, input: Vec<f32>) -> Result<f32> {
     let input = Tensor::from_vec(vec![input.len()], input);
     let reply = request.execute(vec![input.into()]).await?;
     request.succeed();
@@ -79,6 +83,17 @@ async fn start(pool: &Arc<Pool>, name: &'static str, input: &[f32]) -> JoinHandl
     let call = tokio::spawn(async move { call_with(&pool, model(name), input).await });
     tokio::task::yield_now().await;
     call
+}
+
+/// Moves the clock on. It runs otherwise, or it would leap ahead whenever a test waits for a lane.
+async fn pass_seconds(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
+    tokio::time::resume();
+}
+
+fn used(pool: &Pool) -> u64 {
+    pool.devices()[0].usage.total().get()
 }
 
 #[track_caller]

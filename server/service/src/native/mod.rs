@@ -1,12 +1,13 @@
 //! The native API, `pteron.v1`.
 
+mod session;
 mod values;
 
 use std::sync::Arc;
 
-use pteron_pool::{DeviceStatus, Result, Target};
+use pteron_pool::{DeviceStatus, Result, Target, Terms};
 use pteron_proto::v1::{self as pb, model_service_server::ModelService};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::status::to_status;
 use crate::wire::unless_empty;
@@ -24,32 +25,14 @@ impl Native {
         let target = Target {
             model: &model.name,
             version: model.version,
-            method: unless_empty(&message.method),
             device: unless_empty(&placement.device),
+        };
+        let terms = Terms {
+            method: unless_empty(&message.method),
             timeout: None,
         };
-        let mut request = self.0.pool.begin(target).await?;
-
-        let inputs = values::read_inputs(message.inputs).await;
-        let inputs = inputs.map_err(|error| request.locate(error))?;
-        let reply = request.execute(inputs).await?;
-
-        let response = pb::ExecuteResponse {
-            outputs: reply.outputs.into_iter().map(values::write).collect(),
-            model: Some(pb::ModelRef {
-                name: model.name.clone(),
-                version: Some(request.version()),
-            }),
-            device: request.device().into(),
-            timing: Some(pb::Timing {
-                queue_nanos: reply.queue.as_nanos() as i64,
-                compute_nanos: reply.compute.as_nanos() as i64,
-            }),
-        };
-        let fits = self.0.message_limit.check_reply(&response);
-        fits.map_err(|error| request.locate(error))?;
-        request.succeed();
-        Ok(response)
+        let request = self.0.pool.begin(target, terms).await?;
+        execute(&self.0, request, message.inputs).await
     }
 
     async fn describe(&self, model: pb::ModelRef) -> Result<pb::DescribeModelResponse> {
@@ -62,13 +45,53 @@ impl Native {
                 version: Some(version),
             }),
             methods: methods.iter().map(values::write_method).collect(),
+            stateful: description.stateful,
             default_method: default.map_or(String::new(), |at| methods[at].name.clone()),
         })
     }
 }
 
+async fn execute(
+    shared: &Shared,
+    mut request: pteron_pool::Request,
+    inputs: Vec<pb::EValue>,
+) -> Result<pb::ExecuteResponse> {
+    let inputs = values::read_inputs(inputs).await;
+    let inputs = inputs.map_err(|error| request.locate(error))?;
+    let reply = request.execute(inputs).await?;
+
+    let response = pb::ExecuteResponse {
+        outputs: reply.outputs.into_iter().map(values::write).collect(),
+        model: Some(pb::ModelRef {
+            name: request.model().into(),
+            version: Some(request.version()),
+        }),
+        device: request.device().into(),
+        timing: Some(pb::Timing {
+            queue_nanos: reply.queue.as_nanos() as i64,
+            compute_nanos: reply.compute.as_nanos() as i64,
+        }),
+    };
+    let fits = shared.message_limit.check_reply(&response);
+    fits.map_err(|error| request.locate(error))?;
+    request.succeed();
+    Ok(response)
+}
+
 #[tonic::async_trait]
 impl ModelService for Native {
+    type RunSessionStream = session::Replies;
+
+    async fn run_session(
+        &self,
+        request: Request<Streaming<pb::SessionRequest>>,
+    ) -> Result<Response<session::Replies>, Status> {
+        Ok(Response::new(session::serve(
+            self.0.clone(),
+            request.into_inner(),
+        )))
+    }
+
     async fn execute(
         &self,
         request: Request<pb::ExecuteRequest>,

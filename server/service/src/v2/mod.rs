@@ -75,12 +75,19 @@ impl V2 {
         model: &str,
         message: pb::ModelInferRequest,
     ) -> Result<pb::ModelInferResponse> {
+        let (pool, asked) = (&self.0.pool, parameters::read(&message.parameters)?);
         let target = Target {
             model,
             version: read_version(&message.model_version)?,
-            ..parameters::read(&message.parameters)?
+            device: asked.device,
         };
-        let mut request = self.0.pool.begin(target).await?;
+        let mut request = match &asked.sequence {
+            Some(sequence) => {
+                pool.begin_in_sequence(target, sequence, asked.terms)
+                    .await?
+            }
+            None => pool.begin(target, asked.terms).await?,
+        };
 
         let wanted = outputs::select(request.method(), &message);
         let wanted = wanted.map_err(|error| request.locate(error))?;
@@ -164,7 +171,7 @@ impl GrpcInferenceService for V2 {
         Ok(Response::new(pb::ServerMetadataResponse {
             name: "pteron".into(),
             version: VERSION.into(),
-            extensions: vec!["statistics".into()],
+            extensions: ["sequence", "statistics"].map(String::from).into(),
         }))
     }
 

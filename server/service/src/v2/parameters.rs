@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pteron_pool::{Error, Quoted, Reason, Result, Target};
+use pteron_pool::{Error, Quoted, Reason, Result, Sequence, SequenceId, Terms};
 use pteron_proto::inference::InferParameter;
 use pteron_proto::inference::infer_parameter::ParameterChoice::{
     self, BoolParam, Int64Param, StringParam, Uint64Param,
@@ -14,21 +14,29 @@ use crate::wire::unless_empty;
 
 type Parameters = BTreeMap<String, InferParameter>;
 
-/// The parts of a target that parameters give.
-pub(super) fn read(parameters: &Parameters) -> Result<Target<'_>> {
-    let mut target = Target::default();
+/// What a request's parameters ask for.
+#[derive(Default)]
+pub(super) struct Asked<'a> {
+    pub(super) device: Option<&'a str>,
+    pub(super) terms: Terms<'a>,
+    pub(super) sequence: Option<Sequence>,
+}
+
+pub(super) fn read(parameters: &Parameters) -> Result<Asked<'_>> {
+    let mut asked = Asked::default();
+    let (mut id, mut start, mut end) = (None, false, false);
     for (key, parameter) in parameters {
         let value = parameter.parameter_choice.as_ref();
         let expected = |kind| Error::invalid(format!("the parameter {key} must be {kind}"));
         let number = || count(value).ok_or_else(|| expected("an integer, 0 or more"));
 
         match (key.as_str(), value) {
-            ("method", Some(StringParam(name))) => target.method = unless_empty(name),
-            ("device", Some(StringParam(name))) => target.device = unless_empty(name),
+            ("method", Some(StringParam(name))) => asked.terms.method = unless_empty(name),
+            ("device", Some(StringParam(name))) => asked.device = unless_empty(name),
             ("method" | "device", _) => return Err(expected("a string")),
             ("timeout", _) => {
                 let timeout = Duration::from_micros(number()?);
-                target.timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
+                asked.terms.timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
             }
             ("priority", _) if number()? == 0 => {}
             ("priority", _) => {
@@ -36,10 +44,17 @@ pub(super) fn read(parameters: &Parameters) -> Result<Target<'_>> {
                 return Err(Error::new(Reason::Unsupported, message));
             }
 
-            // A program with state is refused at load, so a sequence is only a row of calls.
-            ("sequence_id", Some(Int64Param(_) | Uint64Param(_) | StringParam(_))) => {}
-            ("sequence_id", _) => return Err(expected("an integer or a string")),
-            ("sequence_start" | "sequence_end", Some(BoolParam(_))) => {}
+            // Stock clients send 0 or nothing for a request outside any sequence.
+            ("sequence_id", Some(StringParam(text))) => {
+                id = unless_empty(text).map(|text| SequenceId::Text(text.into()));
+            }
+            ("sequence_id", _) => {
+                let number =
+                    count(value).ok_or_else(|| expected("an integer, 0 or more, or a string"))?;
+                id = (number != 0).then_some(SequenceId::Number(number));
+            }
+            ("sequence_start", Some(&BoolParam(flag))) => start = flag,
+            ("sequence_end", Some(&BoolParam(flag))) => end = flag,
             ("sequence_start" | "sequence_end", _) => return Err(expected("a bool")),
 
             // It concerns streams alone.
@@ -53,7 +68,13 @@ pub(super) fn read(parameters: &Parameters) -> Result<Target<'_>> {
             }
         }
     }
-    Ok(target)
+
+    if id.is_none() && (start || end) {
+        let message = "sequence_start and sequence_end need a sequence_id that is not 0 or empty";
+        return Err(Error::invalid(message));
+    }
+    asked.sequence = id.map(|id| Sequence { id, start, end });
+    Ok(asked)
 }
 
 fn count(value: Option<&ParameterChoice>) -> Option<u64> {

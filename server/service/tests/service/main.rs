@@ -5,6 +5,7 @@ mod config;
 mod fake;
 mod life_cycle;
 mod native;
+mod sessions;
 mod v2;
 
 use std::io::{Read, Write};
@@ -76,6 +77,14 @@ impl Running {
 
     async fn of(program: &str) -> Self {
         Self::start(&[("model.pte", program)], &[]).await
+    }
+
+    /// For what the server does after a client has stopped waiting for it.
+    async fn until_metric(&self, line: &str) {
+        let began = std::time::Instant::now();
+        while !self.metrics().await.lines().any(|found| found == line) {
+            assert!(began.elapsed().as_secs() < 30, "never saw {line}");
+        }
     }
 
     async fn metrics(&self) -> String {

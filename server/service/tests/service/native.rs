@@ -204,11 +204,9 @@ async fn a_call_that_times_out_in_the_queue_never_runs() {
     let hurried = module.clone().with_timeout(Duration::from_millis(20));
     let error = hurried.forward([vector(&[7.0])]).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::DeadlineExceeded, "{error}");
-    while !server
-        .metrics()
-        .await
-        .contains("pteron_requests_waiting{model=\"m\",version=\"1\"} 0\n")
-    {}
+    server
+        .until_metric(r#"pteron_requests_waiting{model="m",version="1"} 0"#)
+        .await;
 
     probe.release();
     module.forward([vector(&[8.0])]).await.unwrap();

@@ -23,7 +23,7 @@ fn output(name: &str) -> InferRequestedOutputTensor {
     }
 }
 
-fn forward(x: f32) -> ModelInferRequest {
+pub(crate) fn forward(x: f32) -> ModelInferRequest {
     ModelInferRequest {
         model_name: "m".into(),
         inputs: vec![input("input_0", "FP32", &[1])],
@@ -32,7 +32,7 @@ fn forward(x: f32) -> ModelInferRequest {
     }
 }
 
-fn set(request: &mut ModelInferRequest, key: &str, value: ParameterChoice) {
+pub(crate) fn set(request: &mut ModelInferRequest, key: &str, value: ParameterChoice) {
     let parameter_choice = Some(value);
     request
         .parameters

@@ -1,0 +1,118 @@
+//! A session as one bidirectional stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use pteron_pool::{Error, Reason, Result, Session, Target, Terms};
+use pteron_proto::v1 as pb;
+use pteron_proto::v1::session_request::Request as Asked;
+use pteron_proto::v1::session_response::Response as Answer;
+use tokio::time::timeout;
+use tonic::{Code, Status, Streaming};
+
+use super::execute;
+use crate::Shared;
+use crate::status::{to_call_error, to_status};
+use crate::wire::unless_empty;
+
+/// How long a stream may take to say what it is for. Until then it counts against no cap.
+const OPENING_TIME: Duration = Duration::from_secs(30);
+
+pub(super) type Replies = BoxStream<'static, Result<pb::SessionResponse, Status>>;
+
+/// The work happens as the replies are polled, so a client that goes away cancels its call and
+/// frees its state, and one that stops reading stalls only itself.
+pub(super) fn serve(shared: Arc<Shared>, requests: Streaming<pb::SessionRequest>) -> Replies {
+    let conversation = Conversation {
+        shared,
+        requests,
+        session: None,
+    };
+    let step = |mut conversation: Conversation| async {
+        let response = conversation.next().await?;
+        Ok(response.map(|response| {
+            let response = Some(response);
+            (pb::SessionResponse { response }, conversation)
+        }))
+    };
+    stream::try_unfold(conversation, step).boxed()
+}
+
+struct Conversation {
+    shared: Arc<Shared>,
+    requests: Streaming<pb::SessionRequest>,
+    session: Option<Session>,
+}
+
+impl Conversation {
+    /// The reply to the next request, or None when the client has no more.
+    async fn next(&mut self) -> Result<Option<Answer>, Status> {
+        let Some(request) = self.receive().await? else {
+            return Ok(None);
+        };
+        let answer = match (request.request, &self.session) {
+            (Some(Asked::Open(open)), None) => self.open(open).await,
+            (Some(Asked::Call(call)), Some(session)) => run(&self.shared, session, call).await,
+            _ => Err(out_of_order()),
+        };
+        answer.map(Some).map_err(to_status)
+    }
+
+    async fn receive(&mut self) -> Result<Option<pb::SessionRequest>, Status> {
+        let next = self.requests.message();
+        let received = match &self.session {
+            None => (timeout(OPENING_TIME, next).await).map_err(|_| to_status(out_of_order()))?,
+            Some(session) => tokio::select! {
+                biased;
+                error = session.until_ended() => return Err(to_status(error)),
+                received = next => received,
+            },
+        };
+        received.map_err(|status| match status.code() {
+            Code::OutOfRange => to_status(self.shared.message_limit.refuse_request()),
+            _ => status,
+        })
+    }
+
+    async fn open(&mut self, open: pb::OpenSession) -> Result<Answer> {
+        let model = open.model.unwrap_or_default();
+        let placement = open.placement.unwrap_or_default();
+        let target = Target {
+            model: &model.name,
+            version: model.version,
+            device: unless_empty(&placement.device),
+        };
+        let session = self.shared.pool.open_session(target).await?;
+        let session = self.session.insert(session);
+        Ok(Answer::Opened(pb::SessionOpened {
+            model: Some(pb::ModelRef {
+                name: model.name,
+                version: Some(session.version()),
+            }),
+            device: session.device().into(),
+        }))
+    }
+}
+
+/// Fails only if the session is lost.
+async fn run(shared: &Shared, session: &Session, call: pb::SessionCall) -> Result<Answer> {
+    let terms = Terms {
+        method: unless_empty(&call.method),
+        timeout: (call.timeout_nanos > 0).then(|| Duration::from_nanos(call.timeout_nanos)),
+    };
+    let run = async {
+        let request = shared.pool.begin_in_session(session, terms).await?;
+        execute(shared, request, call.inputs).await
+    };
+    let Shared { metrics, pool, .. } = shared;
+    match metrics.observe("native", pool, session.model(), run).await {
+        Ok(response) => Ok(Answer::Result(response)),
+        Err(error) if error.reason == Reason::SessionLost => Err(error),
+        Err(error) => Ok(Answer::Error(to_call_error(error))),
+    }
+}
+
+fn out_of_order() -> Error {
+    Error::invalid("a session's stream must begin with one `open`, and then hold only `call`s")
+}
