@@ -1,5 +1,10 @@
 //! Tables of calls, each with the result that PyTorch gives.
 
+mod complex;
+mod images;
+mod quantized;
+mod random;
+
 use pteron_graph::{Admission, Axis, Builder, Dim, ErrorKind, Result, reference};
 use pteron_tensor::DType::{self, *};
 use pteron_tensor::{Scalar, Tensor};
@@ -9,6 +14,7 @@ use crate::families::FAMILIES;
 use crate::{Arg, find, operators};
 
 /// `{"int64": [[1, 2], [3, 4]]}` is a tensor. Any other JSON is the Python value that it looks like.
+/// The type `complex` has pairs of `F32`.
 fn tensor(json: &Json) -> Tensor {
     fn collect(json: &Json, into: &mut Vec<Scalar>) {
         match json {
@@ -18,6 +24,7 @@ fn tensor(json: &Json) -> Tensor {
     }
 
     let (name, nested) = json.as_object().unwrap().iter().next().unwrap();
+    let name = name.replace("complex", "float32");
     let dtype = DType::ALL.into_iter().find(|dtype| dtype.name() == name);
     let rows = std::iter::successors(nested.as_array(), |row| row.first()?.as_array());
     let mut elements = Vec::new();
@@ -33,6 +40,9 @@ fn arg(g: &mut Builder, json: &Json) -> Arg {
         Json::Number(x) => Arg::Int(x.as_i64().unwrap().into()),
         Json::String(x) => Arg::String(x.clone()),
         Json::Array(items) => Arg::List(items.iter().map(|item| arg(g, item)).collect()),
+        Json::Object(x) if x.contains_key("complex") => {
+            Arg::Complex(g.constant(tensor(json)).unwrap())
+        }
         Json::Object(_) => Arg::Tensor(g.constant(tensor(json)).unwrap()),
     }
 }
@@ -40,13 +50,14 @@ fn arg(g: &mut Builder, json: &Json) -> Arg {
 /// The results of a call, which is the operator's name and then its arguments.
 fn run(call: &Json, outs: &[DType]) -> Result<Vec<Tensor>> {
     let (name, args) = call.as_array().unwrap().split_first().unwrap();
-    let operator = find(&format!("aten::{}", name.as_str().unwrap())).unwrap();
+    let name = name.as_str().unwrap();
+    let operator = find(name).or(find(&format!("aten::{name}"))).unwrap();
     let mut g = Builder::new();
     let args: Vec<_> = args.iter().map(|json| arg(&mut g, json)).collect();
     let results = operator.lower(&mut g, &args, outs)?;
 
     let outputs = results.iter().map(|result| match result {
-        Arg::Tensor(x) => *x,
+        Arg::Tensor(x) | Arg::Complex(x) => *x,
         other => panic!("{other:?} is no tensor"),
     });
     let graph = g.finish(&outputs.collect::<Vec<_>>());
