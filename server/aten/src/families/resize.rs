@@ -275,7 +275,8 @@ fn each_axis(
 
 /// Interpolates in floating point.
 ///
-/// `U8` is rounded, as in PyTorch. Only ExecuTorch takes other integers, and it truncates them.
+/// `U8` is rounded after each axis, as in PyTorch. Only ExecuTorch takes other integers, and it
+/// truncates them at the end.
 fn interpolate(
     g: &mut Builder,
     x: Value,
@@ -284,11 +285,15 @@ fn interpolate(
 ) -> Result<Value> {
     let dtype = g.dtype(x);
     let x = g.cast(x, wide(real(dtype)))?;
-    let mut y = each_axis(g, x, resizes, along)?;
-    if dtype == DType::U8 {
-        y = g.add(y, 0.5)?;
-        y = g.clamp(y, 0.0, 255.0)?;
-    }
+    let y = each_axis(g, x, resizes, |resize, g, x| {
+        let y = along(resize, g, x)?;
+        if dtype != DType::U8 {
+            return Ok(y);
+        }
+        let y = g.add(y, 0.5)?;
+        let y = g.unary(UnaryOp::Floor, y)?;
+        g.clamp(y, 0.0, 255.0)
+    })?;
     g.cast(y, dtype)
 }
 

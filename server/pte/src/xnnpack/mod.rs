@@ -1,6 +1,6 @@
 //! Inlines an XNNPACK blob.
 //!
-//! Every node reads real values and computes in `F32`. Its result is then rounded or quantized once.
+//! A node reads real values and computes in `F32`. Its result is then rounded or quantized once.
 //! The compiler finds the contractions that can run on the integers themselves.
 
 mod encoding;
@@ -8,9 +8,9 @@ mod nodes;
 
 use pteron_graph::{Builder, Error, Origin, Result, Value};
 
-use self::nodes::Lowering::{Binary, Unary, With, WithIndices};
+use self::nodes::Lowering::{Binary, Moves, Unary, With, WithIndices};
 pub(crate) use self::nodes::{find, names};
-use crate::format::xnnpack::{Attributes, Blob, Encoding, Node};
+use crate::format::xnnpack::{Blob, Encoding, Node};
 
 /// Gives a value for each of the blob's outputs, from one for each of its inputs.
 pub(crate) fn inline(
@@ -69,7 +69,7 @@ impl Values<'_> {
             )));
         }
 
-        let as_stored = self.joins_like_integers(node);
+        let as_stored = matches!(lowering, Moves(_)) && self.keeps_encoding(node);
         let mut inputs = Vec::new();
         for &position in &node.inputs {
             let x = self.stored(g, position)?;
@@ -81,7 +81,7 @@ impl Values<'_> {
         let mut y = match lowering {
             Unary(op) => g.unary(op, inputs[0])?,
             Binary(op) => g.binary(op, inputs[0], inputs[1])?,
-            With(function, _) => function(g, node, &inputs)?,
+            With(function, _) | Moves(function) => function(g, node, &inputs)?,
             WithIndices(function) => {
                 // The file gives indices a floating-point type, which they don't have.
                 let [y, indices] = function(g, node, &inputs)?;
@@ -106,19 +106,19 @@ impl Values<'_> {
         Ok(())
     }
 
-    /// Whether the node concatenates integers that are all quantized as its result is.
-    fn joins_like_integers(&self, node: &Node) -> bool {
-        let quantization = |&position: &usize| {
+    /// Whether every element of the node's inputs is stored as those of its result are.
+    fn keeps_encoding(&self, node: &Node) -> bool {
+        let encoding = |&position: &usize| {
             let value = &self.blob.values[position];
             match value.encoding {
-                Encoding::Affine(affine) => Some((value.dtype, affine)),
+                Encoding::Plain => Some((value.dtype, None)),
+                Encoding::Affine(affine) => Some((value.dtype, Some(affine))),
                 _ => None,
             }
         };
-        let result = node.outputs.first().and_then(quantization);
-        matches!(node.attributes, Attributes::Axis(_))
-            && node.range.is_none()
+        let result = encoding(&node.outputs[0]);
+        node.range.is_none()
             && result.is_some()
-            && node.inputs.iter().all(|x| quantization(x) == result)
+            && node.inputs.iter().all(|x| encoding(x) == result)
     }
 }

@@ -17,11 +17,13 @@ pub(crate) enum Lowering {
     Binary(BinaryOp),
     /// A function of the node and its inputs, and the flags that the function knows.
     With(fn(&mut Builder, &Node, &[Value]) -> Result<Value>, u32),
+    /// A function that only moves elements, whatever their type.
+    Moves(fn(&mut Builder, &Node, &[Value]) -> Result<Value>),
     /// A function whose second result is a tensor of indices.
     WithIndices(fn(&mut Builder, &Node, &[Value]) -> Result<[Value; 2]>),
 }
 
-use Lowering::{Binary, Unary, With, WithIndices};
+use Lowering::{Binary, Moves, Unary, With, WithIndices};
 
 #[rustfmt::skip]
 const NODES: &[(&str, Lowering)] = &[
@@ -33,14 +35,14 @@ const NODES: &[(&str, Lowering)] = &[
     ("xnn::XNNBatchMatrixMultiply", With(batch_matmul, TRANSPOSE_WEIGHTS)),
     ("xnn::XNNCeiling", Unary(UnaryOp::Ceil)),
     ("xnn::XNNClamp", With(identity, 0)),
-    ("xnn::XNNConcatenate2", With(concatenate, 0)),
-    ("xnn::XNNConcatenate3", With(concatenate, 0)),
-    ("xnn::XNNConcatenate4", With(concatenate, 0)),
-    ("xnn::XNNConcatenate5", With(concatenate, 0)),
+    ("xnn::XNNConcatenate2", Moves(concatenate)),
+    ("xnn::XNNConcatenate3", Moves(concatenate)),
+    ("xnn::XNNConcatenate4", Moves(concatenate)),
+    ("xnn::XNNConcatenate5", Moves(concatenate)),
     ("xnn::XNNConv2d", With(conv, 0)),
     ("xnn::XNNConvTranspose2d", With(transposed_conv, 0)),
     ("xnn::XNNConvert", With(identity, 0)),
-    ("xnn::XNNCopy", With(identity, 0)),
+    ("xnn::XNNCopy", Moves(identity)),
     ("xnn::XNNCos", Unary(UnaryOp::Cos)),
     ("xnn::XNNDepthwiseConv2d", With(depthwise_conv, 0)),
     ("xnn::XNNDiv", Binary(BinaryOp::Div)),
@@ -67,10 +69,10 @@ const NODES: &[(&str, Lowering)] = &[
     ("xnn::XNNSquare", With(square, 0)),
     ("xnn::XNNSquareRoot", Unary(UnaryOp::Sqrt)),
     ("xnn::XNNStaticConstantPad", With(pad, 0)),
-    ("xnn::XNNStaticReshape", With(reshape, 0)),
+    ("xnn::XNNStaticReshape", Moves(reshape)),
     ("xnn::XNNStaticResizeBilinear2D", With(resize, ALIGN_CORNERS)),
-    ("xnn::XNNStaticSlice", With(slice, 0)),
-    ("xnn::XNNStaticTranspose", With(transpose, 0)),
+    ("xnn::XNNStaticSlice", Moves(slice)),
+    ("xnn::XNNStaticTranspose", Moves(transpose)),
     ("xnn::XNNSubtract", Binary(BinaryOp::Sub)),
     ("xnn::XNNTanh", Unary(UnaryOp::Tanh)),
 ];
@@ -89,7 +91,7 @@ impl Lowering {
     pub(super) fn flags(self) -> u32 {
         match self {
             With(_, flags) => flags,
-            Unary(_) | Binary(_) | WithIndices(_) => 0,
+            Unary(_) | Binary(_) | Moves(_) | WithIndices(_) => 0,
         }
     }
 }

@@ -59,6 +59,12 @@ fn aligned(g: &mut Builder, parameters: Value, x: Value, axis: usize) -> Result<
 }
 
 /// Whether `x` is a constant of zeros, as the zero points of symmetric weights are.
+///
+/// A large one is not read, because any number of instructions may name it.
 fn is_zero(g: &Builder, x: Value) -> bool {
-    matches!(&g.graph()[x].op, Op::Const(zeros) if zeros.0.bytes().iter().all(|&byte| byte == 0))
+    let Op::Const(constant) = &g.graph()[x].op else {
+        return false;
+    };
+    let bytes = constant.0.bytes();
+    bytes.len() <= 1 << 20 && bytes.iter().fold(0, |bits, byte| bits | byte) == 0
 }

@@ -94,7 +94,6 @@ fn look_up(
     indices: Value,
     dtype: DType,
 ) -> Result<Value> {
-    let zero_points = zero_points.filter(|&x| !is_zero(g, x));
     let list = flatten(g, indices)?;
     let mut pick = |x| g.gather(x, &[list], false);
     let (rows, parameters) = (
