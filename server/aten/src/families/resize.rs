@@ -275,8 +275,8 @@ fn each_axis(
 
 /// Interpolates in floating point.
 ///
-/// `U8` is rounded after each axis, as in PyTorch. Only ExecuTorch takes other integers, and it
-/// truncates them at the end.
+/// `U8` is rounded after each axis, which is within one step of PyTorch's fixed point. Only ExecuTorch
+/// takes other integers, and it truncates them at the end.
 fn interpolate(
     g: &mut Builder,
     x: Value,
