@@ -1,7 +1,8 @@
-//! SIMD compute kernels for `f32`, and the thread group that runs them.
+//! SIMD compute kernels for `f32` and for quantized tensors, and the thread group that runs them.
 //!
 //! This crate is private to Pteron. It knows nothing of the graph and depends on no other part of
 //! the server. Each routine is written once, and runs on AVX-512, AVX2, NEON or plain Rust.
+//! The quantized kernels run on AVX2 or plain Rust.
 //!
 //! Every kernel keeps to the same contract:
 //!
@@ -26,6 +27,7 @@ mod math;
 mod memory;
 mod norm;
 mod pool;
+pub mod quantized;
 mod reduce;
 mod simd;
 mod softmax;

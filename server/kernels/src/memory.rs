@@ -7,12 +7,12 @@ pub(crate) const LINE: usize = 16;
 
 /// A tensor whose element `[i, j, ..]` is `data[i * strides[0] + j * strides[1] + ..]`.
 #[derive(Clone, Copy, Debug)]
-pub struct Strided<'a, const RANK: usize> {
-    pub data: &'a [f32],
+pub struct Strided<'a, const RANK: usize, T = f32> {
+    pub data: &'a [T],
     pub strides: [usize; RANK],
 }
 
-impl<const RANK: usize> Strided<'_, RANK> {
+impl<const RANK: usize, T> Strided<'_, RANK, T> {
     /// The tensor that starts `offset` elements later.
     #[track_caller]
     pub(crate) fn skip(self, offset: usize) -> Self {

@@ -23,25 +23,10 @@ pub struct Pool {
 impl Pool {
     pub fn run(&self, images: Images, input: &[f32], out: &mut [f32], threads: &ThreadGroup) {
         let (channels, window) = (self.channels, self.window);
-        window.assert_fits(images, (input, channels), (out, channels));
-        if out.is_empty() {
-            return;
-        }
-
-        let row_len = images.output[1] * channels;
-        let cost = row_len.saturating_mul(window.kernel[0]);
-        let per_task = threads.items_per_task(out.len() / row_len, cost);
-        threads.for_each_chunk(out, per_task * row_len, &|task, out| {
-            for (row, out) in (task * per_task..).zip(out.chunks_exact_mut(row_len)) {
-                match self.kind {
-                    PoolKind::Max => {
-                        dispatch!(|isa| self.row(isa, Reduction::Max, images, input, row, out))
-                    }
-                    PoolKind::Sum => {
-                        dispatch!(|isa| self.row(isa, Reduction::Sum, images, input, row, out))
-                    }
-                }
-            }
+        window.assert_fits(images, (input.len(), channels), (out.len(), channels));
+        window.for_each_row(images, out, threads, &|row, out| match self.kind {
+            PoolKind::Max => dispatch!(|isa| self.row(isa, Reduction::Max, images, input, row, out)),
+            PoolKind::Sum => dispatch!(|isa| self.row(isa, Reduction::Sum, images, input, row, out)),
         });
     }
 

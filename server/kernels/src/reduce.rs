@@ -106,7 +106,7 @@ pub fn reduce(
     });
 }
 
-fn reduce_row(kind: Reduction, row: &[f32]) -> f32 {
+pub(crate) fn reduce_row(kind: Reduction, row: &[f32]) -> f32 {
     if row.len() > ROW_RUN {
         let (left, right) = row.split_at(row.len().div_ceil(ROW_RUN) / 2 * ROW_RUN);
         return kind.combine_scalars(reduce_row(kind, left), reduce_row(kind, right));

@@ -12,11 +12,8 @@ pub(super) fn quantize_dynamic(x: &Tensor, axis: usize) -> Tensor {
     let rounded = rows.flat_map(|row| {
         let (low, high) = (row.iter()).fold((0f32, 0f32), |(lo, hi), &x| (lo.min(x), hi.max(x)));
         let finite = row.iter().all(|x| x.is_finite());
-        let multiplier = if low == high {
-            1.0
-        } else {
-            255.0 / (high - low)
-        };
+        let multiplier = Some(255.0 / (high - low)).filter(|x| x.is_finite());
+        let multiplier = multiplier.unwrap_or(1.0);
         let zero = (-128.0 - low * multiplier)
             .round_ties_even()
             .clamp(-128.0, 127.0);

@@ -104,10 +104,7 @@ pub(super) fn pack_panel(
 pub(super) fn run(call: &Call, scratch: &mut [f32], threads: &ThreadGroup) {
     let (spec, images) = (call.spec, call.images);
     let (outputs, depth) = (spec.group_outputs(), depth(spec));
-    let pointwise = spec.window.kernel == [1, 1]
-        && spec.window.stride == [1, 1]
-        && spec.window.padding == [0, 0]
-        && images.input == images.output;
+    let pointwise = spec.window.is_pointwise(images);
 
     let blocks = Blocks::new(
         [images.output_pixels(), depth, outputs],
@@ -157,21 +154,15 @@ struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     fn new(call: &'a Call, input: *const f32, pixel: usize, scratch: &'a mut [f32]) -> Self {
-        let [height, width] = call.images.output;
         let (table, copies) = scratch.split_at_mut(table_len(call.spec));
         // SAFETY: `table` has room for this many entries, which need only its alignment, and any
         // bits are a valid raw pointer.
         let table =
             unsafe { std::slice::from_raw_parts_mut(table.as_mut_ptr().cast(), runs(call.spec)) };
-        let position = [
-            pixel / width / height,
-            pixel / width % height,
-            pixel % width,
-        ];
         Self {
             call,
             input,
-            position,
+            position: call.images.position(pixel),
             table,
             copies,
         }
@@ -179,17 +170,12 @@ impl<'a> Locator<'a> {
 
     #[inline]
     fn next_tile(&mut self, rows: usize) -> *const RowStarts {
-        let [height, width] = self.call.images.output;
         let interior = self.locate_interior(rows);
         for row in 0..rows {
             if !interior {
                 self.locate(row);
             }
-            self.position = match self.position {
-                [image, y, x] if x + 1 < width => [image, y, x + 1],
-                [image, y, _] if y + 1 < height => [image, y + 1, 0],
-                [image, ..] => [image + 1, 0, 0],
-            };
+            self.position = self.call.images.after(self.position);
         }
         self.table.as_ptr()
     }

@@ -12,7 +12,7 @@ use crate::threads::ThreadGroup;
 use crate::window::{Images, Window};
 
 /// All that is known of a convolution when its filter is packed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConvSpec {
     pub input_channels: usize,
     pub output_channels: usize,
@@ -49,7 +49,8 @@ impl ConvSpec {
         }
     }
 
-    fn method(&self) -> Method {
+    #[track_caller]
+    pub(crate) fn assert_groups_divide(&self) {
         let Self {
             input_channels,
             output_channels,
@@ -60,7 +61,10 @@ impl ConvSpec {
             groups > 0 && input_channels % groups == 0 && output_channels % groups == 0,
             "{groups} groups do not divide {input_channels} and {output_channels} channels"
         );
+    }
 
+    fn method(&self) -> Method {
+        self.assert_groups_divide();
         if depthwise::suits(self) {
             Method::Depthwise
         } else {
@@ -81,15 +85,15 @@ impl ConvSpec {
         direct::run_len(self).next_multiple_of(LINE)
     }
 
-    fn taps(&self) -> usize {
+    pub(crate) fn taps(&self) -> usize {
         volume(&self.window.kernel)
     }
 
-    fn group_inputs(&self) -> usize {
+    pub(crate) fn group_inputs(&self) -> usize {
         self.input_channels / self.groups
     }
 
-    fn group_outputs(&self) -> usize {
+    pub(crate) fn group_outputs(&self) -> usize {
         self.output_channels / self.groups
     }
 }
@@ -192,8 +196,8 @@ impl PackedConv {
         let spec = &self.spec;
         spec.window.assert_fits(
             images,
-            (input, spec.input_channels),
-            (out, spec.output_channels),
+            (input.len(), spec.input_channels),
+            (out.len(), spec.output_channels),
         );
         epilogue.assert_fits(images.output_pixels(), spec.output_channels);
         if out.is_empty() {

@@ -32,11 +32,22 @@ pub(crate) struct Blocks {
 impl Blocks {
     /// Cuts each of `copies` products of `[rows, depth]` and `[depth, columns]`. Neither `rows` nor
     /// `columns` is zero.
-    pub(crate) fn new([rows, depth, columns]: [usize; 3], copies: usize, threads: usize) -> Self {
-        let tile = tile_shape();
+    pub(crate) fn new(sizes: [usize; 3], copies: usize, threads: usize) -> Self {
+        let most = [ROWS, Self::most_columns(sizes[1])];
+        Self::within(sizes, tile_shape(), most, copies, threads)
+    }
+
+    /// The same for any tile. A task has at `most` this many rows and columns, in whole tiles.
+    pub(crate) fn within(
+        [rows, depth, columns]: [usize; 3],
+        tile: [usize; 2],
+        most: [usize; 2],
+        copies: usize,
+        threads: usize,
+    ) -> Self {
         let (tiles, panels) = (rows.div_ceil(tile[0]), columns.div_ceil(tile[1]));
-        let mut row_blocks = rows.div_ceil(ROWS);
-        let mut column_blocks = panels.div_ceil(Self::most_columns(depth) / tile[1]);
+        let mut row_blocks = rows.div_ceil(most[0]);
+        let mut column_blocks = panels.div_ceil(most[1].div_ceil(tile[1]));
 
         if threads > 1 {
             let work = rows.max(tile[0]).saturating_mul(columns * depth.max(1));

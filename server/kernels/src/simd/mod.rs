@@ -3,6 +3,7 @@
 //! Code that touches a [`Vector`] must be inlined into a [`dispatch!`] or an [`Isa::enter`], since
 //! only there is the instruction set enabled. Mark such functions and closures `#[inline(always)]`.
 
+pub(crate) mod integer;
 mod vector;
 
 use std::sync::LazyLock;
@@ -177,6 +178,7 @@ isa!(pulp::x86::V3, "avx2", 6 x 2, fma: true, x86: true);
 #[cfg(target_arch = "aarch64")]
 isa!(pulp::aarch64::Neon, "neon", 6 x 4, fma: true, x86: false);
 isa!(pulp::Scalar128b, "generic", 2 x 4, fma: false, x86: false);
+isa!(pulp::Scalar256b, "generic", 2 x 2, fma: false, x86: false);
 #[cfg(test)]
 isa!(pulp::Scalar512b, "wide", 8 x 2, fma: false, x86: false);
 

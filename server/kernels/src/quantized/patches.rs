@@ -1,0 +1,189 @@
+//! The left operand of an integer contraction.
+//!
+//! A task copies the window of each of its outputs into a row of words, less the zero point, so that
+//! padding is zero and the sums need no correction. A matrix is a batch of one-pixel images.
+
+use std::ops::Range;
+
+use bytemuck::{cast, cast_slice, cast_slice_mut};
+
+use super::convert::Rounding;
+use super::{Affine, Input};
+use crate::memory::{LINE, SharedMut, volume};
+use crate::simd::integer::{IntegerIsa, SPAN};
+use crate::threads::ThreadGroup;
+use crate::window::{Images, Window};
+
+/// NHWC images of bytes, and a window that slides over them.
+pub(super) struct Patches<'a> {
+    pub data: &'a [i8],
+    affines: Affines<'a>,
+    pub images: Images,
+    pub window: Window,
+    /// From one pixel to the next.
+    pitch: usize,
+}
+
+enum Affines<'a> {
+    Shared(Affine),
+    /// A scale and a zero point for each image.
+    Each(&'a [[f32; 2]]),
+}
+
+/// The scratch that dynamic quantization of `batch` images of `len` elements takes.
+pub(super) fn dynamic_scratch_len(batch: usize, len: usize) -> usize {
+    let bytes = volume(&[batch, len]).div_ceil(size_of::<f32>());
+    (volume(&[batch, 2]) + bytes).next_multiple_of(LINE)
+}
+
+/// The distance between rows of words. It leaves room for the last span of a copy to run over.
+pub(super) fn row_pitch(depth: usize) -> usize {
+    depth.next_multiple_of(SPAN) + SPAN
+}
+
+impl<'a> Patches<'a> {
+    /// Pixels have `channels` elements and lie `pitch` apart, which must be equal unless each image
+    /// is one pixel. It returns the scratch that it has not used.
+    pub(super) fn new(
+        input: Input<'a>,
+        (images, window): (Images, Window),
+        [channels, pitch]: [usize; 2],
+        scratch: &'a mut [f32],
+        threads: &ThreadGroup,
+    ) -> (Self, &'a mut [f32]) {
+        let patches = |data, affines, pitch| Self {
+            data,
+            affines,
+            images,
+            window,
+            pitch,
+        };
+        let reals = match input {
+            Input::Static(data, affine) => {
+                return (patches(data, Affines::Shared(affine), pitch), scratch);
+            }
+            Input::Dynamic(reals) => reals,
+        };
+
+        let (batch, pixels) = (images.batch, volume(&images.input));
+        let len = volume(&[pixels, channels]);
+        let (own, rest) = scratch.split_at_mut(dynamic_scratch_len(batch, len));
+        let (affines, data) = own.split_at_mut(2 * batch);
+        let (affines, data) = (cast_slice_mut(affines), cast_slice_mut(data));
+
+        let (bytes, per_task) = (SharedMut::new(data), threads.items_per_task(batch, len));
+        threads.for_each_chunk(affines, per_task, &|task, affines: &mut [[f32; 2]]| {
+            for (image, pair) in (task * per_task..).zip(affines) {
+                let start = if len == 0 { 0 } else { image * pixels * pitch };
+                let reals = &reals[start..][..len];
+                let (rounding, affine) = Rounding::spanning(reals);
+                *pair = [affine.scale, affine.zero_point.into()];
+                // SAFETY: `data` has `len` bytes for each image, and an image belongs to one task.
+                rounding.quantize(reals, unsafe { bytes.slice(image * len, len) });
+            }
+        });
+        let affines = Affines::Each(cast_slice(affines));
+        (patches(data, affines, channels), rest)
+    }
+
+    #[inline(always)]
+    pub(super) fn affine(&self, image: usize) -> Affine {
+        match self.affines {
+            Affines::Shared(affine) => affine,
+            Affines::Each(all) => Affine {
+                scale: all[image][0],
+                zero_point: all[image][1] as i8,
+            },
+        }
+    }
+
+    /// Fills a row of `words` and a scale for each of `outputs`, from `channels` of each pixel.
+    #[inline(always)]
+    pub(super) fn widen<S: IntegerIsa>(
+        &self,
+        isa: S,
+        outputs: Range<usize>,
+        channels: Range<usize>,
+        words: &mut [i16],
+        scales: &mut [f32],
+    ) {
+        let window = &self.window;
+        let depth = window.kernel[0] * window.kernel[1] * channels.len();
+        let pointwise = window.is_pointwise(self.images);
+        let mut position = self.images.position(outputs.start);
+
+        let rows = words.chunks_exact_mut(row_pitch(depth)).zip(scales);
+        for (output, (row, scale)) in outputs.zip(rows) {
+            let affine = self.affine(position[0]);
+            let zero = affine.zero_point.into();
+            *scale = affine.scale;
+            if pointwise {
+                self.copy(isa, output * self.pitch + channels.start, depth, zero, row);
+            } else {
+                self.copy_window(isa, position, channels.clone(), zero, row);
+            }
+            position = self.images.after(position);
+        }
+    }
+
+    #[inline(always)]
+    fn copy_window<S: IntegerIsa>(
+        &self,
+        isa: S,
+        [image, y, x]: [usize; 3],
+        channels: Range<usize>,
+        zero: i16,
+        row: &mut [i16],
+    ) {
+        let (window, [height, width]) = (&self.window, self.images.input);
+        let (len, taps) = (channels.len(), window.kernel[1]);
+        let inside = window.taps_inside(1, x, width);
+        // Taps that lie side by side in the image are copied as one run.
+        let run = match len == self.pitch && window.dilation[1] == 1 {
+            true => inside.len(),
+            false => 1,
+        };
+
+        for tap_y in 0..window.kernel[0] {
+            let line = &mut row[tap_y * taps * len..];
+            let source_y = window.source(0, y, tap_y);
+            if source_y >= height {
+                clear(taps * len, line);
+                continue;
+            }
+
+            clear(inside.start * len, line);
+            let mut tap = inside.start;
+            while tap < inside.end {
+                let pixel = (image * height + source_y) * width + window.source(1, x, tap);
+                let start = pixel * self.pitch + channels.start;
+                self.copy(isa, start, run * len, zero, &mut line[tap * len..]);
+                tap += run;
+            }
+            clear((taps - tap) * len, &mut line[tap * len..]);
+        }
+    }
+
+    /// Copies `len` elements from `start` on, and may overwrite the rest of the last span.
+    #[inline(always)]
+    fn copy<S: IntegerIsa>(&self, isa: S, start: usize, len: usize, zero: i16, to: &mut [i16]) {
+        let whole = len.next_multiple_of(SPAN);
+        if let Some(from) = self.data.get(start..start + whole) {
+            let zero = isa.repeat([zero; 2]);
+            for (to, from) in to[..whole].as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+                *to = cast::<_, [i16; SPAN]>(isa.subtract(isa.widen(*from), zero));
+            }
+        } else {
+            for (at, to) in (start..).zip(&mut to[..len]) {
+                *to = i16::from(self.data[at]) - zero;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn clear(len: usize, words: &mut [i16]) {
+    if len > 0 {
+        words[..len].fill(0);
+    }
+}

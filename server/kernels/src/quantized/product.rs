@@ -1,0 +1,271 @@
+//! The integer matrix product, which is also every convolution that is not depthwise.
+
+use std::ops::Range;
+
+use bytemuck::{Zeroable, cast_slice_mut};
+
+use super::finish::Finish;
+use super::panels::{Format, Panels, Shape};
+use super::patches::{Patches, row_pitch};
+use crate::gemm::blocks::Blocks;
+use crate::memory::volume;
+use crate::simd::integer::{IntegerIsa, SPAN, dispatch_integers};
+use crate::simd::prefetch;
+use crate::threads::{ThreadGroup, scratch_for, share};
+
+/// Rows of the register tile. Its sums, two registers of weights, an input and a product make 16.
+const TILE_ROWS: usize = 6;
+
+/// The most rows in a task, and the most words that they take unless one tile is larger.
+const ROWS: usize = 96;
+const WORDS: usize = 128 * 1024;
+
+/// The most columns that a tile passes over, and the most bytes of them unless one panel is larger.
+const COLUMNS: usize = 256;
+const WEIGHTS: usize = 64 * 1024;
+
+/// The most steps whose sum fits an `i32`: each adds at most `2 * 255 * 128`.
+const EXACT_STEPS: usize = 1 << 15;
+
+const UNROLL: usize = 4;
+
+fn most_rows(depth: usize) -> usize {
+    (WORDS / row_pitch(depth) / TILE_ROWS * TILE_ROWS).clamp(TILE_ROWS, ROWS)
+}
+
+pub(super) fn scratch_len(shape: &Shape, rows: usize, threads: usize) -> usize {
+    let depth = shape.depth();
+    let words = volume(&[rows.min(most_rows(depth)), row_pitch(depth)]);
+    scratch_for(TILE_ROWS * COLUMNS + words / 2, threads)
+}
+
+/// Multiplies each group of the patches' channels by its copy of the panels.
+pub(super) fn run(
+    panels: &Panels,
+    patches: &Patches,
+    finish: &Finish,
+    scratch: &mut [f32],
+    threads: &ThreadGroup,
+) {
+    let (shape, rows) = (&panels.shape, patches.images.output_pixels());
+    let (depth, copies) = (shape.depth(), shape.copies);
+    let blocks = Blocks::within(
+        [rows, depth, shape.columns],
+        [TILE_ROWS, SPAN],
+        [most_rows(depth), shape.columns],
+        copies,
+        threads.threads(),
+    );
+    let channels = depth / volume(&patches.window.kernel).max(1);
+
+    let (tasks, per_worker) = (copies * blocks.count(), scratch_len(shape, rows, 1));
+    threads.for_each_with_scratch(tasks, scratch, per_worker, &|task, scratch| {
+        let (copy, [rows, columns]) = (task % copies, blocks.get(task / copies));
+        let (sums, words) = scratch.split_at_mut(TILE_ROWS * COLUMNS);
+        let (words, mut scales) = (cast_slice_mut(words), [0.0; ROWS]);
+        let channels = copy * channels..(copy + 1) * channels;
+        dispatch_integers!(|isa| patches.widen(isa, rows.clone(), channels, words, &mut scales));
+
+        let block = Block {
+            panels,
+            finish,
+            copy,
+            rows,
+            words,
+            scales: &scales,
+        };
+        let width = (WEIGHTS / shape.panel_size().max(1) * SPAN).clamp(SPAN, COLUMNS);
+        for first in columns.clone().step_by(width) {
+            let columns = first..columns.end.min(first + width);
+            // SAFETY: blocks lie in the output and are disjoint.
+            dispatch_integers!(|isa| unsafe { block.sweep(isa, columns, sums) });
+        }
+    });
+}
+
+/// The rows of one task.
+struct Block<'a> {
+    panels: &'a Panels,
+    finish: &'a Finish<'a>,
+    copy: usize,
+    rows: Range<usize>,
+    words: &'a [i16],
+    scales: &'a [f32],
+}
+
+impl Block<'_> {
+    /// Computes at most [`COLUMNS`] columns, a tile of rows at a time.
+    ///
+    /// # Safety
+    /// The rows and columns lie in the output, and no other task writes them.
+    #[inline(always)]
+    unsafe fn sweep<S: IntegerIsa>(&self, isa: S, columns: Range<usize>, sums: &mut [f32]) {
+        let shape = &self.panels.shape;
+        let (pitch, tiles) = (row_pitch(shape.depth()), self.rows.len().div_ceil(TILE_ROWS));
+        let size = columns.len().div_ceil(SPAN) * shape.panel_size();
+        let weights = self.panels.panel(self.copy, columns.start).0.as_ptr();
+        // The next columns' weights are fetched from memory in the shadow of these.
+        let pace = (UNROLL * shape.format.step_size()).div_ceil(tiles);
+
+        for index in 0..tiles {
+            let rows = share(self.rows.len(), tiles, index);
+            let tile = Tile {
+                panels: self.panels,
+                copy: self.copy,
+                columns: columns.clone(),
+                words: &self.words[rows.start * pitch..rows.end * pitch],
+                pitch,
+                ahead: weights.wrapping_add(size + size / tiles * index),
+                pace,
+            };
+            match shape.format {
+                Format::Int4 => tile.run::<S, true>(isa, rows.len(), sums),
+                _ => tile.run::<S, false>(isa, rows.len(), sums),
+            }
+
+            let column = self.copy * shape.columns + columns.start;
+            for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
+                let (place, sums) = ([self.rows.start + row, column], &mut sums[..columns.len()]);
+                // SAFETY: the caller's contract.
+                unsafe { self.finish.row(isa, place, self.scales[row], sums) };
+            }
+        }
+    }
+}
+
+struct Tile<'a> {
+    panels: &'a Panels,
+    copy: usize,
+    columns: Range<usize>,
+    words: &'a [i16],
+    pitch: usize,
+    /// What to prefetch, and how far that moves in an unrolled step.
+    ahead: *const u8,
+    pace: usize,
+}
+
+impl Tile<'_> {
+    /// Leaves the sums, times the weights' scales, in rows of [`COLUMNS`].
+    #[inline(always)]
+    fn run<S: IntegerIsa, const NIBBLES: bool>(&self, isa: S, height: usize, out: &mut [f32]) {
+        match height {
+            1 => self.rows::<S, NIBBLES, 1>(isa, out),
+            2 => self.rows::<S, NIBBLES, 2>(isa, out),
+            3 => self.rows::<S, NIBBLES, 3>(isa, out),
+            4 => self.rows::<S, NIBBLES, 4>(isa, out),
+            5 => self.rows::<S, NIBBLES, 5>(isa, out),
+            _ => self.rows::<S, NIBBLES, TILE_ROWS>(isa, out),
+        }
+    }
+
+    #[inline(always)]
+    fn rows<S: IntegerIsa, const NIBBLES: bool, const HEIGHT: usize>(
+        &self,
+        isa: S,
+        out: &mut [f32],
+    ) {
+        assert!(self.words.len() == HEIGHT * self.pitch && out.len() >= HEIGHT * COLUMNS);
+        assert!(self.columns.len() <= COLUMNS);
+        isa.enter_integers(
+            #[inline(always)]
+            || {
+                let (mut column, mut ahead) = (self.columns.start, self.ahead);
+                while column < self.columns.end {
+                    let out = out.as_mut_ptr().wrapping_add(column - self.columns.start);
+                    // SAFETY: the sizes were just checked.
+                    unsafe {
+                        if column + S::LANES < self.columns.end {
+                            self.panel::<S, NIBBLES, HEIGHT, 2>(isa, column, &mut ahead, out);
+                        } else {
+                            self.panel::<S, NIBBLES, HEIGHT, 1>(isa, column, &mut ahead, out);
+                        }
+                    }
+                    column += SPAN;
+                }
+            },
+        );
+    }
+
+    /// # Safety
+    /// The tile has `HEIGHT` rows, and `out` is writable for a span in as many rows of [`COLUMNS`].
+    #[inline(always)]
+    unsafe fn panel<
+        S: IntegerIsa,
+        const NIBBLES: bool,
+        const HEIGHT: usize,
+        const VECTORS: usize,
+    >(
+        &self,
+        isa: S,
+        column: usize,
+        ahead: &mut *const u8,
+        out: *mut f32,
+    ) {
+        let format = if NIBBLES { Format::Int4 } else { Format::Int8 };
+        let shape = &self.panels.shape;
+        let (steps, scales) = self.panels.panel(self.copy, column);
+        let (mut b, mut first) = (steps.as_ptr(), true);
+
+        // SAFETY: the caller's contract. A group's steps read at most one word past the depth, which
+        // a row has room for, and `b` moves over each of the panel's steps once.
+        unsafe {
+            for group in 0..shape.groups {
+                let mut a = self.words.as_ptr().add(group * shape.group_len);
+                let mut left = shape.group_steps();
+                loop {
+                    let count = left.min(EXACT_STEPS);
+                    let mut sums = [[S::Sums::zeroed(); VECTORS]; HEIGHT];
+                    for _ in 0..count / UNROLL {
+                        prefetch(ahead.cast());
+                        *ahead = ahead.wrapping_add(self.pace);
+                        for _ in 0..UNROLL {
+                            step(isa, &mut sums, a, self.pitch, format.words(isa, b));
+                            (a, b) = (a.add(2), b.add(format.step_size()));
+                        }
+                    }
+                    for _ in 0..count % UNROLL {
+                        step(isa, &mut sums, a, self.pitch, format.words(isa, b));
+                        (a, b) = (a.add(2), b.add(format.step_size()));
+                    }
+
+                    for v in 0..VECTORS {
+                        let scale = isa.load(scales.as_ptr().add(group * SPAN + v * S::LANES));
+                        for r in 0..HEIGHT {
+                            let to = out.add(r * COLUMNS + v * S::LANES);
+                            let sum = isa.to_floats(sums[r][v]);
+                            match first {
+                                true => (sum * scale).store(to),
+                                false => sum.mul_add(scale, isa.load(to)).store(to),
+                            }
+                        }
+                    }
+                    (left, first) = (left - count, false);
+                    if left == 0 {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Adds the products of two columns of `a` and two rows of weights.
+///
+/// # Safety
+/// `a` is readable for two words in each of `HEIGHT` rows.
+#[inline(always)]
+unsafe fn step<S: IntegerIsa, const HEIGHT: usize, const VECTORS: usize>(
+    isa: S,
+    sums: &mut [[S::Sums; VECTORS]; HEIGHT],
+    a: *const i16,
+    pitch: usize,
+    weights: [S::Words; 2],
+) {
+    for r in 0..HEIGHT {
+        // SAFETY: the caller's contract.
+        let pair = isa.repeat(unsafe { a.add(r * pitch).cast::<[i16; 2]>().read() });
+        for v in 0..VECTORS {
+            sums[r][v] = isa.add_sums(sums[r][v], isa.dot(pair, weights[v]));
+        }
+    }
+}
