@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -69,9 +69,9 @@ impl Backend for Cpu {
         let packings = plans
             .iter()
             .flat_map(|plan| (plan.steps().iter()).filter_map(|step| Packing::of(plan, step)));
-        let sizes: HashMap<_, _> = packings.map(|p| (p.key(), p.footprint())).collect();
+        let distinct: HashSet<_> = packings.collect();
         Footprint {
-            own: sizes.into_values().fold(0, usize::saturating_add),
+            own: (distinct.iter().map(Packing::footprint)).fold(0, usize::saturating_add),
             borrowed: read_in_place(plans).into_iter().collect(),
         }
     }
@@ -82,8 +82,8 @@ impl Backend for Cpu {
         let mut packed = HashMap::<_, Arc<Packed>>::new();
         let mut kernel = |plan: &Plan, step: &Step| {
             let weights = Packing::of(plan, step).map(|packing| {
-                let pack = || Arc::new(packing.pack(&constants, &threads));
-                packed.entry(packing.key()).or_insert_with(pack).clone()
+                let pack = |packing: &Packing| Arc::new(packing.pack(&constants, &threads));
+                packed.entry(packing).or_insert_with_key(pack).clone()
             });
             steps::Kernel::new(step.op.clone(), weights)
         };

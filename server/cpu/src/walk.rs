@@ -1,5 +1,8 @@
 //! Reads a strided view in row-major order.
 
+/// The longest line that is not worth finding its start for.
+const SHORT: usize = 8;
+
 /// A view's axes, with those merged that step through memory as one.
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
@@ -53,7 +56,22 @@ impl Walk {
     /// Fills `into` with the elements from the row-major position `start` on.
     pub(crate) fn read<T: Copy>(&self, from: &[T], mut start: usize, mut into: &mut [T]) {
         let (width, stride) = self.axes[0];
+        let (height, pitch) = self.axes.get(1).copied().unwrap_or((1, 0));
         while !into.is_empty() {
+            // Short lines are read a column at a time, as when channels move to the last axis.
+            if width <= SHORT && into.len() >= width && start.is_multiple_of(width) {
+                let lines = (into.len() / width).min(height - start / width % height);
+                let (block, rest) = into.split_at_mut(lines * width);
+                let from = &from[self.offset(start)..];
+                for column in 0..width {
+                    for (index, line) in block.chunks_exact_mut(width).enumerate() {
+                        line[column] = from[index * pitch + column * stride];
+                    }
+                }
+                (start, into) = (start + lines * width, rest);
+                continue;
+            }
+
             let length = into.len().min(width - start % width);
             let (line, rest) = into.split_at_mut(length);
             let from = &from[self.offset(start)..];

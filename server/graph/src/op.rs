@@ -234,6 +234,12 @@ impl Window {
             ceil_mode: false,
         }
     }
+
+    /// Whether each place of the window is sure to have a tap inside the input.
+    pub fn always_meets_input(&self) -> bool {
+        let padding = |axis: usize| self.pad_before[axis].max(self.pad_after[axis]);
+        (0..2).all(|axis| self.dilation[axis] == 1 && padding(axis) < self.kernel[axis])
+    }
 }
 
 /// `activation(x * scale + bias + residual)` on a contraction's result.

@@ -25,8 +25,12 @@ impl Pool {
         let (channels, window) = (self.channels, self.window);
         window.assert_fits(images, (input.len(), channels), (out.len(), channels));
         window.for_each_row(images, out, threads, &|row, out| match self.kind {
-            PoolKind::Max => dispatch!(|isa| self.row(isa, Reduction::Max, images, input, row, out)),
-            PoolKind::Sum => dispatch!(|isa| self.row(isa, Reduction::Sum, images, input, row, out)),
+            PoolKind::Max => {
+                dispatch!(|isa| self.row(isa, Reduction::Max, images, input, row, out))
+            }
+            PoolKind::Sum => {
+                dispatch!(|isa| self.row(isa, Reduction::Sum, images, input, row, out))
+            }
         });
     }
 

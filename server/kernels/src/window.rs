@@ -91,9 +91,10 @@ impl Window {
     /// Checks each side's length against its channels, and that no coordinate can overflow.
     #[track_caller]
     pub(crate) fn assert_fits(&self, images: Images, input: (usize, usize), out: (usize, usize)) {
-        for (name, (len, channels), [height, width]) in
-            [("input", input, images.input), ("output", out, images.output)]
-        {
+        for (name, (len, channels), [height, width]) in [
+            ("input", input, images.input),
+            ("output", out, images.output),
+        ] {
             let shape = [images.batch, height, width, channels];
             assert!(
                 len == volume(&shape),
@@ -119,7 +120,11 @@ impl Images {
     #[inline]
     pub(crate) fn position(&self, pixel: usize) -> [usize; 3] {
         let [height, width] = self.output;
-        [pixel / width / height, pixel / width % height, pixel % width]
+        [
+            pixel / width / height,
+            pixel / width % height,
+            pixel % width,
+        ]
     }
 
     /// The position of the next output pixel.

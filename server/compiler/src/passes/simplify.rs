@@ -118,12 +118,8 @@ fn integer_max_pool(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
     else {
         return Ok(None);
     };
-    let never_empty = |axis: usize| {
-        window.dilation[axis] == 1
-            && window.pad_before[axis].max(window.pad_after[axis]) < window.kernel[axis]
-    };
     match g.as_int8(node.inputs[0])? {
-        Some((affine, q)) if never_empty(0) && never_empty(1) => {
+        Some((affine, q)) if window.always_meets_input() => {
             let pooled = g.push(node.op, vec![q], Type::new(DType::I8, node.ty.shape))?;
             g.dequantize(pooled, affine).map(Some)
         }

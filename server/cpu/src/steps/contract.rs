@@ -22,9 +22,7 @@ pub(super) fn matmul(
     let ([m, k], [_, n]) = (last(&a.shape), last(&b.shape));
     let batch = a.shape[..rank - 2].iter().product();
 
-    // With one matrix on the right, all rows on the left lie at one stride, as in one tall matrix.
-    let rows = Walk::new(&a.shape[..rank - 1], &a.strides[..rank - 1]);
-    let pitch = if batch * m > 1 { rows.offset(1) } else { k };
+    let [_, pitch] = left_rows(a);
     if let Some(weights) = weights {
         return Routine::of_floats(0, move |cx| {
             let Packed::Matrix(weights) = &*weights else {
@@ -63,6 +61,24 @@ pub(super) fn matmul(
             cx.threads,
         );
     })
+}
+
+/// With one matrix on the right, all rows on the left lie at one stride, as in one tall matrix. This
+/// is their number and that stride.
+pub(super) fn left_rows(a: &Layout<usize>) -> [usize; 2] {
+    let last = a.shape.len() - 1;
+    let (count, rows) = (
+        a.shape[..last].iter().product(),
+        Walk::new(&a.shape[..last], &a.strides[..last]),
+    );
+    [
+        count,
+        if count > 1 {
+            rows.offset(1)
+        } else {
+            a.shape[last]
+        },
+    ]
 }
 
 pub(super) fn conv(
@@ -182,7 +198,7 @@ pub(super) fn kernel_activation(op: UnaryOp) -> Option<kernels::Activation> {
 
 /// An epilogue, with each operand as its position among the step's inputs.
 #[derive(Clone, Copy)]
-struct Finish {
+pub(super) struct Finish {
     scale: Option<usize>,
     bias: Option<usize>,
     residual: Option<usize>,
@@ -190,7 +206,7 @@ struct Finish {
 }
 
 impl Finish {
-    fn new(epilogue: Epilogue, step: &BoundStep) -> Self {
+    pub(super) fn new(epilogue: Epilogue, step: &BoundStep) -> Self {
         let positions: Vec<_> = (0..step.inputs.len()).collect();
         let [scale, bias, residual] = epilogue.operands(&positions).map(Option::<&_>::copied);
         let activation = match epilogue.activation {
@@ -211,7 +227,7 @@ impl Finish {
         }
     }
 
-    fn epilogue<'a>(&self, memory: Memory<'a>) -> kernels::Epilogue<'a> {
+    pub(super) fn epilogue<'a>(&self, memory: Memory<'a>) -> kernels::Epilogue<'a> {
         kernels::Epilogue {
             bias: self.bias.map(|position| memory.read(position)),
             residual: self.residual.map(|position| memory.read(position)),
@@ -220,7 +236,7 @@ impl Finish {
     }
 }
 
-fn kernel_window(window: Window) -> kernels::Window {
+pub(super) fn kernel_window(window: Window) -> kernels::Window {
     kernels::Window {
         kernel: window.kernel,
         stride: window.stride,
@@ -229,7 +245,7 @@ fn kernel_window(window: Window) -> kernels::Window {
     }
 }
 
-fn images(step: &BoundStep) -> Images {
+pub(super) fn images(step: &BoundStep) -> Images {
     let (input, output) = (&step.inputs[0].layout.shape, &step.output.layout.shape);
     Images {
         batch: input[0],

@@ -1,19 +1,21 @@
 //! Interprets a formula a block of elements at a time.
 //!
 //! Each term fills a register that stays in the first-level cache, so the interpreter's cost is
-//! spread over the block. `F32` arithmetic runs on the SIMD kernels, and the rest on the reference
-//! evaluator's scalar functions.
+//! spread over the block. `F32` arithmetic and `I8` quantization run on the SIMD kernels, half
+//! precision goes by way of `F32`, and the rest runs on the reference evaluator's scalar functions.
 
 use std::sync::OnceLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
 use pteron_compiler::BoundStep;
-use pteron_graph::{BinaryOp, Formula, Result, Term, UnaryOp, reference};
-use pteron_kernels::elementwise;
-use pteron_tensor::{DType, Element, Scalar, with_element};
+use pteron_graph::{Affine, BinaryOp, Formula, Quantizer, Result, Term, UnaryOp, reference};
+use pteron_kernels::{elementwise, quantized};
+use pteron_tensor::{DType, Element, Scalar, bf16, f16, with_element};
 
 use super::Routine;
 use super::contract::kernel_activation;
+use super::quantized::{kernel_affine, kernel_quantizer};
 use crate::context::Memory;
 use crate::walk::{Walk, with_word};
 
@@ -96,14 +98,10 @@ impl Interpreter {
                     with_element!(dtype, T => cast_slice_mut(into).fill(T::from_scalar(value)));
                 }
                 Term::Cast(a) => cast(operand(a), (into, dtype)),
-                Term::Quantize(quantizer, a) => with_element!(dtype, T => {
-                    let pairs = cast_slice_mut::<_, T>(into).iter_mut().zip(cast_slice(operand(a).0));
-                    pairs.for_each(|(q, &x)| *q = T::from_scalar(quantizer.quantize(x).into()));
-                }),
-                Term::Dequantize(affine, a) => with_element!(operand(a).1, T => {
-                    let pairs = cast_slice_mut(into).iter_mut().zip(cast_slice::<_, T>(operand(a).0));
-                    pairs.for_each(|(x, q)| *x = affine.dequantize(q.to_scalar().to_i64()));
-                }),
+                Term::Quantize(quantizer, a) => {
+                    quantize(quantizer, cast_slice(operand(a).0), (into, dtype))
+                }
+                Term::Dequantize(affine, a) => dequantize(affine, operand(a), cast_slice_mut(into)),
                 Term::Unary(op, a) => unary(op, operand(a), into),
                 Term::Binary(op, a, b) => binary(op, operand(a), operand(b).0, into)?,
                 Term::Select(c, a, b) => with_word!(dtype, T => {
@@ -122,6 +120,46 @@ fn select<T: Copy>(condition: &[u8], a: &[T], b: &[T], into: &mut [T]) {
     }
 }
 
+fn quantize(quantizer: Quantizer, from: &[f32], (into, dtype): (&mut [u8], DType)) {
+    if let Some(quantizer) = kernel_quantizer(quantizer).filter(|_| dtype == DType::I8) {
+        return quantized::quantize(quantizer, from, cast_slice_mut(into));
+    }
+    with_element!(dtype, T => {
+        let pairs = cast_slice_mut::<_, T>(into).iter_mut().zip(from);
+        pairs.for_each(|(q, &x)| *q = T::from_scalar(quantizer.quantize(x).into()));
+    });
+}
+
+fn dequantize(affine: Affine, (from, dtype): (&[u8], DType), into: &mut [f32]) {
+    if let Some(affine) = kernel_affine(affine).filter(|_| dtype == DType::I8) {
+        return quantized::dequantize(affine, cast_slice(from), into);
+    }
+    with_element!(dtype, T => {
+        let pairs = into.iter_mut().zip(cast_slice::<_, T>(from));
+        pairs.for_each(|(x, q)| *x = affine.dequantize(q.to_scalar().to_i64()));
+    });
+}
+
+/// Lets `compute` work on `F32` in place of the operands and the result, which have half precision.
+fn by_way_of_floats<const N: usize, R>(
+    (operands, dtype): ([&[u8]; N], DType),
+    into: &mut [u8],
+    compute: impl FnOnce([&[u8]; N], &mut [u8]) -> R,
+) -> R {
+    let (mut wide, mut result) = ([[0f32; BLOCK]; N], [0f32; BLOCK]);
+    let count = into.len() / dtype.size();
+    for (wide, operand) in wide.iter_mut().zip(operands) {
+        cast(
+            (operand, dtype),
+            (cast_slice_mut(&mut wide[..count]), DType::F32),
+        );
+    }
+    let result = cast_slice_mut(&mut result[..count]);
+    let outcome = compute(wide.each_ref().map(|x| cast_slice(&x[..count])), result);
+    cast((result, DType::F32), (into, dtype));
+    outcome
+}
+
 fn cast((from, source): (&[u8], DType), (into, target): (&mut [u8], DType)) {
     fn convert<S: Element, T: Element>(from: &[S], into: &mut [T]) {
         for (y, x) in into.iter_mut().zip(from) {
@@ -129,6 +167,21 @@ fn cast((from, source): (&[u8], DType), (into, target): (&mut [u8], DType)) {
         }
     }
 
+    match (source, target) {
+        (DType::F16, DType::F32) => {
+            return cast_slice::<_, f16>(from).convert_to_f32_slice(cast_slice_mut(into));
+        }
+        (DType::BF16, DType::F32) => {
+            return cast_slice::<_, bf16>(from).convert_to_f32_slice(cast_slice_mut(into));
+        }
+        (DType::F32, DType::F16) => {
+            return cast_slice_mut::<_, f16>(into).convert_from_f32_slice(cast_slice(from));
+        }
+        (DType::F32, DType::BF16) => {
+            return cast_slice_mut::<_, bf16>(into).convert_from_f32_slice(cast_slice(from));
+        }
+        _ => {}
+    }
     with_element!(source, S => match target {
         DType::Bool => {
             let pairs = into.iter_mut().zip(cast_slice::<_, S>(from));
@@ -139,6 +192,10 @@ fn cast((from, source): (&[u8], DType), (into, target): (&mut [u8], DType)) {
 }
 
 fn unary(op: UnaryOp, (from, dtype): (&[u8], DType), into: &mut [u8]) {
+    if matches!(dtype, DType::F16 | DType::BF16) {
+        let compute = |[x]: [&[u8]; 1], y: &mut [u8]| unary(op, (x, DType::F32), y);
+        return by_way_of_floats(([from], dtype), into, compute);
+    }
     if dtype == DType::F32 {
         let (from, into) = (cast_slice(from), cast_slice_mut(into));
         match (op, kernel_activation(op)) {
@@ -167,6 +224,11 @@ fn unary(op: UnaryOp, (from, dtype): (&[u8], DType), into: &mut [u8]) {
 }
 
 fn binary(op: BinaryOp, (a, dtype): (&[u8], DType), b: &[u8], into: &mut [u8]) -> Result<()> {
+    if matches!(dtype, DType::F16 | DType::BF16) && !op.is_comparison() {
+        let compute = |[a, b]: [&[u8]; 2], y: &mut [u8]| binary(op, (a, DType::F32), b, y);
+        return by_way_of_floats(([a, b], dtype), into, compute);
+    }
+
     type Kernel = fn(&[f32], &[f32], &mut [f32]);
     let tuned: Option<Kernel> = match op {
         BinaryOp::Add => Some(elementwise::add),

@@ -3,16 +3,18 @@
 mod contract;
 mod copy;
 mod gather;
+mod lines;
 mod map;
 mod packing;
 mod plain;
+mod quantized;
 mod rows;
 mod scatter;
 
 use std::sync::Arc;
 
 use pteron_compiler::{Access, BoundStep, Target, View};
-use pteron_graph::{Dim, Epilogue, Op, PoolKind, Reduction, Result};
+use pteron_graph::{Dim, Op, PoolKind, Reduction, Result};
 use pteron_tensor::DType;
 
 pub(crate) use self::packing::{Packed, Packing};
@@ -30,7 +32,10 @@ const GRAIN: usize = 1 << 14;
 fn access(op: &Op, inputs: &[View<Dim>], position: usize) -> Access {
     match (op, position) {
         (Op::Map(_) | Op::Gather { .. } | Op::Scatter { .. }, _)
-        | (Op::MatMul(_) | Op::Conv { .. }, 1) => Access::Strided,
+        | (Op::MatMul(_) | Op::Conv { .. } | Op::QMatMul { .. } | Op::QConv { .. }, 1) => {
+            Access::Strided
+        }
+        (Op::QMatMul { .. }, 0) => Access::Rows,
         (Op::MatMul(_), 0) if inputs[1].layout.shape.len() == 2 => Access::Rows,
         (Op::MatMul(_), 0) => Access::Strided,
         (Op::Attention(_), _) => Access::Lines,
@@ -74,6 +79,11 @@ impl Kernel {
     }
 
     pub(crate) fn bind(&self, step: &BoundStep, symbols: &[i64], threads: usize) -> Routine {
+        if let Some(routine) = quantized::contraction(&self.op, self.weights.clone(), step, threads)
+        {
+            return routine;
+        }
+
         let weights = self.weights.clone();
         let tuned = step.output.dtype == DType::F32;
         match self.op {
@@ -82,9 +92,7 @@ impl Kernel {
             Op::Gather { wrap } => gather::bind(wrap, step),
             Op::Scatter { wrap, combine } => scatter::bind(wrap, combine, step),
 
-            Op::MatMul(epilogue)
-                if tuned && (weights.is_some() || is_plain_product(epilogue, step)) =>
-            {
+            Op::MatMul(epilogue) if tuned && (weights.is_some() || !epilogue.scale) => {
                 contract::matmul(epilogue, weights, step, threads)
             }
             Op::Conv {
@@ -103,16 +111,30 @@ impl Kernel {
             } if tuned && reduction != Reduction::Product => {
                 rows::reduce(reduction, axes.clone(), step)
             }
+            Op::Reduce {
+                reduction,
+                ref axes,
+            } => lines::fold(reduction, axes.clone(), false, step),
+            Op::Cumulative { reduction, axis } => {
+                lines::fold(reduction, axis..axis + 1, true, step)
+            }
+            Op::ArgReduce { largest, axis } => lines::arg_reduce(largest, axis, step),
+            Op::ArgSort { descending } => lines::arg_sort(descending, step, threads),
             Op::Softmax { log } if tuned => rows::softmax(log, step),
             Op::Norm(norm) if tuned => rows::norm(norm, step),
+
+            Op::Pool {
+                kind: PoolKind::Max,
+                window,
+            } if step.output.dtype == DType::I8 && window.always_meets_input() => {
+                quantized::max_pool(window, step)
+            }
+            Op::Dequantize(format) => quantized::dequantize(format, step),
+            Op::QuantizeDynamic { axis } => quantized::quantize_dynamic(axis, step),
 
             _ => plain::bind(&self.op, step, symbols),
         }
     }
-}
-
-fn is_plain_product(epilogue: Epilogue, step: &BoundStep) -> bool {
-    !epilogue.scale && step.inputs[1].dtype == DType::F32
 }
 
 fn floats(bytes: &mut [u8]) -> &mut [f32] {

@@ -1,9 +1,12 @@
-//! Constant weights in the order in which the kernels read them.
+//! Weights in the order in which the kernels read them.
 
+use std::array;
 use std::ops::Range;
 
+use bytemuck::Pod;
 use pteron_compiler::{Layout, Plan, Step};
-use pteron_graph::Op;
+use pteron_graph::{Activations, Op, WeightFormat};
+use pteron_kernels::quantized::{Format, MatrixSpec, NarrowMatrix, QuantizedConv};
 use pteron_kernels::{ConvSpec, PackedConv, PackedMatrix, Strided, ThreadGroup};
 use pteron_tensor::{DType, Tensor};
 
@@ -12,44 +15,170 @@ use super::contract::conv_spec;
 pub(crate) enum Packed {
     Matrix(PackedMatrix),
     Conv(PackedConv),
+    NarrowMatrix(NarrowMatrix),
+    QuantizedConv(QuantizedConv),
+}
+
+/// What a contraction's weights are packed as.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    Matrix([usize; 2]),
+    Conv(ConvSpec),
+    NarrowMatrix(MatrixSpec),
+    QuantizedConv(ConvSpec),
+}
+
+impl Form {
+    /// `None` if no kernel takes these weights. `shape` gives that of the step's input at a position.
+    pub(super) fn of(
+        op: &Op,
+        [left, right]: [DType; 2],
+        shape: impl Fn(usize) -> Vec<usize>,
+        typical_output: impl Fn() -> [usize; 2],
+    ) -> Option<Self> {
+        let narrow = |format, [k, n]: [usize; 2], groups| {
+            Self::NarrowMatrix(MatrixSpec {
+                format,
+                k,
+                n,
+                groups,
+            })
+        };
+        Some(match (op, right) {
+            (Op::MatMul(epilogue), _) if left == DType::F32 => {
+                let sizes = shape(1).try_into().ok()?;
+                match right {
+                    DType::F32 => Self::Matrix(sizes),
+                    _ if epilogue.scale => return None,
+                    DType::F16 => narrow(Format::F16, sizes, 1),
+                    _ => narrow(Format::Bf16, sizes, 1),
+                }
+            }
+            (&Op::Conv { window, groups, .. }, DType::F32) => {
+                Self::Conv(conv_spec(window, groups, &shape(1), typical_output()))
+            }
+            (&Op::QMatMul { format, .. }, _) => {
+                let sizes = [*shape(0).last()?, shape(1)[0]];
+                narrow(kernel_format(format), sizes, shape(2)[1])
+            }
+            (
+                &Op::QConv {
+                    activations: Activations::Static(_) | Activations::Dynamic,
+                    window,
+                    groups,
+                    ..
+                },
+                _,
+            ) => Self::QuantizedConv(conv_spec(window, groups, &shape(1), [0, 0])),
+            _ => return None,
+        })
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        match self {
+            &Self::Matrix([k, n]) => PackedMatrix::footprint(k, n),
+            Self::Conv(spec) => spec.footprint(),
+            Self::NarrowMatrix(spec) => spec.footprint(),
+            Self::QuantizedConv(spec) => QuantizedConv::footprint(spec),
+        }
+    }
+
+    /// `weights` is the bytes from the first element on, and the strides.
+    pub(super) fn pack(
+        self,
+        weights: (&[u8], &[usize]),
+        scale: Option<&[f32]>,
+        threads: &ThreadGroup,
+    ) -> Packed {
+        match (self, scale) {
+            (Self::Matrix([k, n]), _) => {
+                Packed::Matrix(PackedMatrix::new(k, n, strided(weights), scale, threads))
+            }
+            (Self::Conv(spec), _) => {
+                Packed::Conv(PackedConv::new(spec, strided(weights), scale, threads))
+            }
+            (Self::NarrowMatrix(spec), None) => {
+                Packed::NarrowMatrix(NarrowMatrix::half(spec, strided(weights)))
+            }
+            (Self::NarrowMatrix(spec), Some(scales)) => {
+                Packed::NarrowMatrix(NarrowMatrix::quantized(spec, strided(weights), scales))
+            }
+            (Self::QuantizedConv(spec), _) => {
+                let scales = scale.unwrap_or_default();
+                Packed::QuantizedConv(QuantizedConv::new(spec, strided(weights), scales))
+            }
+        }
+    }
+}
+
+/// Whether a contraction's third input scales its weights.
+pub(super) fn has_scale(op: &Op) -> bool {
+    matches!(op, Op::QMatMul { .. } | Op::QConv { .. }) || op.epilogue().is_some_and(|e| e.scale)
+}
+
+pub(super) fn kernel_format(format: WeightFormat) -> Format {
+    match format {
+        WeightFormat::Int8 => Format::Int8,
+        WeightFormat::Int4 => Format::Int4,
+    }
+}
+
+fn strided<'a, const N: usize, T: Pod>(
+    (bytes, strides): (&'a [u8], &[usize]),
+) -> Strided<'a, N, T> {
+    Strided {
+        data: elements(bytes),
+        strides: array::from_fn(|axis| strides[axis]),
+    }
+}
+
+fn elements<T: Pod>(bytes: &[u8]) -> &[T] {
+    match bytes.is_empty() {
+        true => &[],
+        false => bytemuck::cast_slice(bytes),
+    }
 }
 
 /// A constant's number, and a view of it.
 type Source = (usize, Layout<usize>);
 
-/// How to pack one step's weights.
+/// How to pack one step's constant weights. Steps with equal ones share a copy, as the steps of an
+/// unrolled loop do.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Packing {
     weights: Source,
     scale: Option<Source>,
-    /// `None` for a matrix.
-    conv: Option<ConvSpec>,
+    form: Form,
 }
 
 impl Packing {
-    /// `None` unless the step is an `F32` contraction with constant weights.
+    /// `None` unless the step is a contraction with a kernel and with constant weights.
     pub(crate) fn of(plan: &Plan, step: &Step) -> Option<Self> {
-        let epilogue = step
-            .op
-            .epilogue()
-            .filter(|_| step.inputs[1].dtype == DType::F32)?;
+        step.op.epilogue()?;
         let weights = step.inputs[1].as_constant()?;
-        let scale = match epilogue.operands(&step.inputs) {
-            [Some(scale), ..] => Some(scale.as_constant()?),
-            _ => None,
+        let scale = match has_scale(&step.op) {
+            true => Some(step.inputs[2].as_constant()?),
+            false => None,
         };
-        let conv = match step.op {
-            Op::Conv { window, groups, .. } => {
-                let typical =
-                    [1, 2].map(|axis| plan.symbols().hint(&step.output.layout.shape[axis]));
-                Some(conv_spec(window, groups, &weights.1.shape, typical))
-            }
-            _ if weights.1.shape.len() == 2 => None,
-            _ => return None,
-        };
+
+        let hint = |dim| plan.symbols().hint(dim);
+        let form = Form::of(
+            &step.op,
+            [0, 1].map(|position| step.inputs[position].dtype),
+            |position| {
+                step.inputs[position]
+                    .layout
+                    .shape
+                    .iter()
+                    .map(hint)
+                    .collect()
+            },
+            || [1, 2].map(|axis| hint(&step.output.layout.shape[axis])),
+        )?;
         Some(Self {
             weights,
             scale,
-            conv,
+            form,
         })
     }
 
@@ -59,59 +188,17 @@ impl Packing {
     }
 
     pub(crate) fn footprint(&self) -> usize {
-        let shape = &self.weights.1.shape;
-        match &self.conv {
-            Some(spec) => spec.footprint(),
-            None => PackedMatrix::footprint(shape[0], shape[1]),
-        }
+        self.form.footprint()
     }
 
     pub(crate) fn pack(&self, constants: &[Tensor], threads: &ThreadGroup) -> Packed {
-        let floats = |(constant, layout): &Source| {
-            let all = constants[*constant].elements::<f32>().unwrap_or_default();
-            &all[layout.offset.min(layout.end())..layout.end()]
+        let bytes = |(constant, layout): &Source| {
+            let (tensor, end) = (&constants[*constant], layout.end());
+            let size = tensor.dtype().size();
+            &tensor.bytes()[layout.offset.min(end) * size..end * size]
         };
-        let (data, layout) = (floats(&self.weights), &self.weights.1);
-        let scale = self.scale.as_ref().map(floats);
-
-        match self.conv {
-            Some(spec) => {
-                let strides = std::array::from_fn(|axis| layout.strides[axis]);
-                Packed::Conv(PackedConv::new(
-                    spec,
-                    Strided { data, strides },
-                    scale,
-                    threads,
-                ))
-            }
-            None => {
-                let ([k, n], strides) = (
-                    [0, 1].map(|a| layout.shape[a]),
-                    [0, 1].map(|a| layout.strides[a]),
-                );
-                Packed::Matrix(PackedMatrix::new(
-                    k,
-                    n,
-                    Strided { data, strides },
-                    scale,
-                    threads,
-                ))
-            }
-        }
-    }
-
-    /// Steps with the same key share one copy, as the steps of an unrolled loop do.
-    pub(crate) fn key(&self) -> impl Eq + std::hash::Hash + use<> {
-        let conv = self.conv.map(|spec| {
-            let window = spec.window;
-            let pairs = [
-                window.stride,
-                window.dilation,
-                window.padding,
-                spec.typical_output,
-            ];
-            (spec.groups, pairs)
-        });
-        (self.weights.clone(), self.scale.clone(), conv)
+        let weights = (bytes(&self.weights), &self.weights.1.strides[..]);
+        let scale = self.scale.as_ref().map(bytes).map(elements);
+        self.form.pack(weights, scale, threads)
     }
 }

@@ -6,16 +6,10 @@ use pteron_compiler::BoundStep;
 use pteron_graph::{Norm, Reduction};
 use pteron_kernels::{self as kernels, NormKind};
 
-use super::{Routine, floats};
+use super::{Routine, floats, lines};
 
 pub(super) fn reduce(reduction: Reduction, axes: Range<usize>, step: &BoundStep) -> Routine {
-    let shape = &step.inputs[0].layout.shape;
-    let parts = [
-        &shape[..axes.start],
-        &shape[axes.clone()],
-        &shape[axes.end..],
-    ];
-    let sizes = parts.map(|part| part.iter().product());
+    let sizes = lines::sizes(step, axes);
     let kind = match reduction {
         Reduction::Min => kernels::Reduction::Min,
         Reduction::Max => kernels::Reduction::Max,

@@ -45,6 +45,11 @@ impl Function {
         })
     }
 
+    /// What the reference evaluator gives.
+    pub(crate) fn reference(&self, inputs: &[Tensor]) -> Vec<Tensor> {
+        pteron_graph::reference::evaluate(&self.graph_for(inputs).unwrap(), inputs).unwrap()
+    }
+
     pub(crate) fn graph_for(&self, inputs: &[Tensor]) -> Result<Graph> {
         let shapes: Vec<_> = inputs.iter().map(|x| x.shape().to_vec()).collect();
         self.import(0, &shapes, &[])
@@ -147,6 +152,13 @@ pub(crate) fn noise(shape: &[usize], seed: u64) -> Tensor {
     };
     let elements = std::iter::repeat_with(next).take(shape.iter().product());
     Tensor::from_scalars(DType::F32, shape.to_vec(), elements)
+}
+
+/// Integers from -128 to 127, wrapped to `dtype`, that depend on `seed` alone.
+pub(crate) fn integers(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
+    let noise = noise(shape, seed);
+    let values = (noise.scalars()).map(|x| Scalar::Int((x.to_f64() * 128.0).floor() as i64));
+    Tensor::from_scalars(dtype, shape.to_vec(), values)
 }
 
 /// The first difference that rounding does not explain.

@@ -3,5 +3,7 @@
 mod batching;
 mod calls;
 mod harness;
+mod lines;
+mod quantized;
 mod random_graphs;
 mod transformer;

@@ -5,16 +5,46 @@ use proptest::test_runner::RngSeed;
 use pteron_graph::Axis::{Fixed, UpTo};
 use pteron_graph::{
     Admission, BinaryOp, Builder, Dim, Error, PoolKind, Program, Reduction, Result, UnaryOp, Value,
-    Window, reference,
+    WeightFormat, Window, reference,
 };
 use pteron_tensor::{DType, Tensor};
 
 use crate::harness::{Function, Loaded, difference, noise};
+use crate::quantized;
 
 /// Which operator to add, and the numbers that it makes its choices with.
 type Move = (u8, [u8; 4]);
 
-const MOVES: u8 = 24;
+const MOVES: u8 = 26;
+
+/// The moves that follow round their operand, so both paths must have computed it to the same bits.
+const STATIC_LINEAR: u8 = 26;
+const STATIC_CONV: u8 = 27;
+const INTEGER_POOL: u8 = 28;
+const INTEGER_ADD: u8 = 29;
+const HALF_PRODUCT: u8 = 30;
+const DYNAMIC_LINEAR: u8 = 31;
+const DYNAMIC_CONV: u8 = 32;
+
+/// Moves whose result has the same bits on both paths, if their operands have.
+fn exact_moves() -> impl Strategy<Value = u8> {
+    prop_oneof![1 => 6..12u8, 2 => STATIC_LINEAR..=HALF_PRODUCT]
+}
+
+/// Some exact moves, perhaps a dynamic quantization, and then any moves that don't round.
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    use prop::collection::vec;
+    let choices = any::<[u8; 4]>;
+    let rounding = (
+        vec((exact_moves(), choices()), 0..8),
+        vec((DYNAMIC_LINEAR..=DYNAMIC_CONV, choices()), 0..2),
+        vec((0..MOVES, choices()), 0..4),
+    );
+    prop_oneof![
+        vec((0..MOVES, choices()), 1..16),
+        rounding.prop_map(|(exact, dynamic, rest)| [exact, dynamic, rest].concat()),
+    ]
+}
 
 fn pick<T: Copy>(options: &[T], choice: usize) -> T {
     options[choice % options.len()]
@@ -39,6 +69,7 @@ fn apply(g: &mut Builder, values: &[Value], (kind, choices): Move) -> Result<Val
         &[BinaryOp::Add, BinaryOp::Mul, BinaryOp::Sub, BinaryOp::Max],
         c,
     );
+    let half = pick(&[DType::F16, DType::BF16], b);
 
     match kind {
         0 => {
@@ -100,24 +131,35 @@ fn apply(g: &mut Builder, values: &[Value], (kind, choices): Move) -> Result<Val
             let product = g.matmul(x, transposed)?;
             g.unary(UnaryOp::Tanh, product)
         }
-        18..=20 => {
+        18..=20 | STATIC_CONV | INTEGER_POOL | DYNAMIC_CONV => {
+            let x = match kind {
+                STATIC_CONV | INTEGER_POOL => quantized::rounded(g, x, a)?,
+                DYNAMIC_CONV => g.quantize_dynamic(x, 1)?,
+                _ => x,
+            };
             let window = Window {
                 stride: [1 + b % 2, 1 + b / 2 % 2],
                 pad_before: [c % 2; 2],
                 pad_after: [c % 2; 2],
-                ceil_mode: kind == 20 && d % 2 == 0,
+                ceil_mode: matches!(kind, 20 | INTEGER_POOL) && d % 2 == 0,
                 ..Window::new([2 + a % 2, 2 + a / 2 % 2])
             };
             let image = g.permute(x, &[0, 2, 3, 1])?;
             let result = if kind == 20 {
                 g.pool(pick(&[PoolKind::Max, PoolKind::Sum], d / 2), image, window)?
+            } else if kind == INTEGER_POOL {
+                g.pool(PoolKind::Max, image, window)?
             } else {
                 let (channels, [height, width]) = (fixed(1)?, window.kernel);
                 let groups = pick(&[1, 1, channels.max(1)], d);
                 let outputs = pick(&[channels, groups * 3], d / 3);
-                let filter = weights(g, &[outputs, channels / groups, height, width])?;
-                let filter = g.permute(filter, &[0, 2, 3, 1])?;
-                g.conv(image, filter, window, groups)?
+                if kind < MOVES {
+                    let filter = weights(g, &[outputs, channels / groups, height, width])?;
+                    let filter = g.permute(filter, &[0, 2, 3, 1])?;
+                    g.conv(image, filter, window, groups)?
+                } else {
+                    quantized::conv(g, image, window, [outputs, channels, groups])?
+                }
             };
             g.permute(result, &[0, 3, 1, 2])
         }
@@ -131,6 +173,30 @@ fn apply(g: &mut Builder, values: &[Value], (kind, choices): Move) -> Result<Val
             let positions = g.positions(&shape, axis)?;
             let early = g.lt(positions, shape[axis].floor_div(2))?;
             g.select(early, x, other)
+        }
+        24 => quantized::half_linear(g, x, half, [1 + d % 20, fixed(rank - 1)?]),
+        25 | STATIC_LINEAR | DYNAMIC_LINEAR => {
+            let x = match kind {
+                STATIC_LINEAR => quantized::rounded(g, x, a)?,
+                DYNAMIC_LINEAR => g.quantize_dynamic(x, pick(&[rank - 1, rank - 1, axis], c))?,
+                _ => x,
+            };
+            let format = pick(&[WeightFormat::Int8, WeightFormat::Int4], b);
+            let sizes = [1 + d % 20, fixed(rank - 1)?, pick(&[1, 1, 2, 3], b / 2)];
+            quantized::linear(g, x, format, sizes)
+        }
+        INTEGER_ADD => {
+            let (x, other) = (
+                quantized::rounded(g, x, a)?,
+                quantized::rounded(g, other, b)?,
+            );
+            let result = g.binary(arithmetic, x, other)?;
+            quantized::rounded(g, result, d)
+        }
+        HALF_PRODUCT => {
+            let narrow = g.cast(x, half)?;
+            let product = g.mul(narrow, 0.7)?;
+            g.cast(product, DType::F32)
         }
         _ => {
             let column = g.unsqueeze(x, axis)?;
@@ -160,7 +226,7 @@ proptest! {
 
     #[test]
     fn compiled_graphs_equal_the_reference(
-        moves in prop::collection::vec((0..MOVES, any::<[u8; 4]>()), 1..16),
+        moves in moves(),
         dynamic in any::<bool>(),
         sizes in [0..4usize, 1..7usize, 1..7usize],
     ) {

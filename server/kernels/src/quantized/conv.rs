@@ -101,7 +101,9 @@ impl QuantizedConv {
             Patches::new(input, (images, window), [channels; 2], scratch, threads);
         match &self.method {
             Method::Product(panels) => product::run(panels, &patches, &finish, scratch, threads),
-            Method::Depthwise(filter) => filter.run(&self.spec, &patches, &finish, scratch, threads),
+            Method::Depthwise(filter) => {
+                filter.run(&self.spec, &patches, &finish, scratch, threads)
+            }
         }
     }
 }

@@ -53,14 +53,24 @@ impl Depthwise {
         scratch_for(2 * spec.groups + padding, threads)
     }
 
-    pub(super) fn new(spec: &ConvSpec, weight: &dyn Fn(usize, usize) -> i8, scales: &[f32]) -> Self {
+    pub(super) fn new(
+        spec: &ConvSpec,
+        weight: &dyn Fn(usize, usize) -> i8,
+        scales: &[f32],
+    ) -> Self {
         let (channels, taps) = (spec.groups, spec.taps());
         let mut pairs = Weights::zeroed(pairs_len(spec));
         for (index, packed) in pairs.as_chunks_mut::<SPAN>().0.iter_mut().enumerate() {
             let (span, pair) = (index / taps.div_ceil(2), index % taps.div_ceil(2));
             let first = span_start(span, channels);
             let [a, b] = [2 * pair, 2 * pair + 1].map(|tap| {
-                std::array::from_fn(|i| if tap < taps { weight(first + i, tap) } else { 0 })
+                std::array::from_fn(|i| {
+                    if tap < taps {
+                        weight(first + i, tap)
+                    } else {
+                        0
+                    }
+                })
             });
             *packed = dispatch_integers!(|isa| cast(isa.interleave(isa.widen(a), isa.widen(b))));
         }
@@ -192,7 +202,9 @@ impl Row<'_> {
         out: &mut [f32],
     ) {
         let channels = out.len();
-        let mut weights = cast_slice::<_, u8>(&self.filter.pairs).as_ptr().cast::<[S::Words; 2]>();
+        let mut weights = cast_slice::<_, u8>(&self.filter.pairs)
+            .as_ptr()
+            .cast::<[S::Words; 2]>();
         for span in 0..channels.div_ceil(SPAN) {
             let channel = span_start(span, channels);
             // SAFETY: the caller's contract; the span lies among the channels, and `weights` moves

@@ -70,7 +70,9 @@ pub(super) fn run(
         let [rows, columns] = blocks.get(task);
         let (sums, expanded) = scratch.split_at_mut(BAND * COLUMNS);
         if m > FEW_ROWS {
-            specialize!(format, |isa| expand(isa, format, panels, &columns, expanded));
+            specialize!(format, |isa| expand(
+                isa, format, panels, &columns, expanded
+            ));
         }
 
         for first in rows.clone().step_by(BAND) {
@@ -87,8 +89,14 @@ pub(super) fn run(
 
             for (row, sums) in band.zip(sums.chunks_exact_mut(COLUMNS)) {
                 if m <= FEW_ROWS {
-                    let a = &a[if depth == 0 { 0 } else { (row - first) * stride }..][..depth];
-                    specialize!(format, |isa| one_row(isa, format, panels, &columns, a, sums));
+                    let a = &a[if depth == 0 {
+                        0
+                    } else {
+                        (row - first) * stride
+                    }..][..depth];
+                    specialize!(format, |isa| one_row(
+                        isa, format, panels, &columns, a, sums
+                    ));
                 }
                 let (place, sums) = ([row, columns.start], &mut sums[..columns.len()]);
                 // SAFETY: blocks lie in the output and are disjoint.
@@ -145,7 +153,11 @@ fn one_row<S: IntegerIsa>(
     out: &mut [f32],
 ) {
     let (shape, size) = (&panels.shape, format.step_size());
-    for (column, out) in columns.clone().step_by(SPAN).zip(out.chunks_exact_mut(SPAN)) {
+    for (column, out) in columns
+        .clone()
+        .step_by(SPAN)
+        .zip(out.chunks_exact_mut(SPAN))
+    {
         let (steps, scales) = panels.panel(0, column);
         let mut total = [isa.splat(0.0); 2];
         for group in 0..shape.groups {

@@ -170,7 +170,12 @@ impl<'a> Patches<'a> {
         let whole = len.next_multiple_of(SPAN);
         if let Some(from) = self.data.get(start..start + whole) {
             let zero = isa.repeat([zero; 2]);
-            for (to, from) in to[..whole].as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+            for (to, from) in to[..whole]
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(from.as_chunks().0)
+            {
                 *to = cast::<_, [i16; SPAN]>(isa.subtract(isa.widen(*from), zero));
             }
         } else {

@@ -21,16 +21,18 @@ pub fn max_pool(
         let (image, y) = (row / images.output[0], row % images.output[0]);
         let rows = window.taps_inside(0, y, height);
         out.fill(i8::MIN);
-        dispatch!(|_isa| for (x, out) in out.chunks_exact_mut(channels).enumerate() {
-            let columns = window.taps_inside(1, x, width);
-            for tap_y in rows.clone() {
-                let line = (image * height + window.source(0, y, tap_y)) * width;
-                for tap_x in columns.clone() {
-                    let start = (line + window.source(1, x, tap_x)) * channels;
-                    raise(out, &input[start..][..channels]);
+        dispatch!(
+            |_isa| for (x, out) in out.chunks_exact_mut(channels).enumerate() {
+                let columns = window.taps_inside(1, x, width);
+                for tap_y in rows.clone() {
+                    let line = (image * height + window.source(0, y, tap_y)) * width;
+                    for tap_x in columns.clone() {
+                        let start = (line + window.source(1, x, tap_x)) * channels;
+                        raise(out, &input[start..][..channels]);
+                    }
                 }
             }
-        });
+        );
     });
 }
 

@@ -27,8 +27,6 @@ const WEIGHTS: usize = 64 * 1024;
 /// The most steps whose sum fits an `i32`: each adds at most `2 * 255 * 128`.
 const EXACT_STEPS: usize = 1 << 15;
 
-const UNROLL: usize = 4;
-
 fn most_rows(depth: usize) -> usize {
     (WORDS / row_pitch(depth) / TILE_ROWS * TILE_ROWS).clamp(TILE_ROWS, ROWS)
 }
@@ -101,11 +99,14 @@ impl Block<'_> {
     #[inline(always)]
     unsafe fn sweep<S: IntegerIsa>(&self, isa: S, columns: Range<usize>, sums: &mut [f32]) {
         let shape = &self.panels.shape;
-        let (pitch, tiles) = (row_pitch(shape.depth()), self.rows.len().div_ceil(TILE_ROWS));
+        let (pitch, tiles) = (
+            row_pitch(shape.depth()),
+            self.rows.len().div_ceil(TILE_ROWS),
+        );
         let size = columns.len().div_ceil(SPAN) * shape.panel_size();
         let weights = self.panels.panel(self.copy, columns.start).0.as_ptr();
         // The next columns' weights are fetched from memory in the shadow of these.
-        let pace = (UNROLL * shape.format.step_size()).div_ceil(tiles);
+        let pace = shape.format.step_size().div_ceil(tiles);
 
         for index in 0..tiles {
             let rows = share(self.rows.len(), tiles, index);
@@ -139,7 +140,7 @@ struct Tile<'a> {
     columns: Range<usize>,
     words: &'a [i16],
     pitch: usize,
-    /// What to prefetch, and how far that moves in an unrolled step.
+    /// What to prefetch, and how far that moves in a step.
     ahead: *const u8,
     pace: usize,
 }
@@ -215,15 +216,10 @@ impl Tile<'_> {
                 loop {
                     let count = left.min(EXACT_STEPS);
                     let mut sums = [[S::Sums::zeroed(); VECTORS]; HEIGHT];
-                    for _ in 0..count / UNROLL {
+                    // Unrolling this makes the compiler spill the sums.
+                    for _ in 0..count {
                         prefetch(ahead.cast());
                         *ahead = ahead.wrapping_add(self.pace);
-                        for _ in 0..UNROLL {
-                            step(isa, &mut sums, a, self.pitch, format.words(isa, b));
-                            (a, b) = (a.add(2), b.add(format.step_size()));
-                        }
-                    }
-                    for _ in 0..count % UNROLL {
                         step(isa, &mut sums, a, self.pitch, format.words(isa, b));
                         (a, b) = (a.add(2), b.add(format.step_size()));
                     }

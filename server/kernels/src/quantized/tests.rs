@@ -40,7 +40,11 @@ fn rounded_row(row: &[f32]) -> Vec<f32> {
         return vec![f32::NAN; row.len()];
     }
     let (low, high) = (row.iter()).fold((0f32, 0f32), |(lo, hi), &x| (lo.min(x), hi.max(x)));
-    let multiplier = if low < high { 255.0 / (high - low) } else { 1.0 };
+    let multiplier = if low < high {
+        255.0 / (high - low)
+    } else {
+        1.0
+    };
     let zero = (-128.0 - low * multiplier).round_ties_even();
     let q = |x: &f32| ((x * multiplier).round_ties_even() + zero).clamp(-128.0, 127.0);
     (row.iter().map(|x| (q(x) - zero) * multiplier.recip())).collect()
@@ -93,7 +97,11 @@ fn check(
 ) {
     let epilogue = random.epilogue(sums.len() / columns.max(1), columns);
     let largest = (sums.iter().filter(|x| x.is_finite())).fold(1.0, |all, x| x.abs().max(all));
-    let want: Vec<_> = (sums.iter().enumerate().map(|(at, &x)| epilogue.finish(at, x))).collect();
+    let want: Vec<_> = (sums
+        .iter()
+        .enumerate()
+        .map(|(at, &x)| epilogue.finish(at, x)))
+    .collect();
 
     let mut floats = dirty(want.len());
     run(epilogue.borrow(), Output::Float(&mut floats));
@@ -124,7 +132,11 @@ fn matrix(random: &mut Random, format: Format) -> (MatrixSpec, NarrowMatrix, Vec
         groups,
     };
 
-    let size = if format == Format::Int4 { k.div_ceil(2) } else { k };
+    let size = if format == Format::Int4 {
+        k.div_ceil(2)
+    } else {
+        k
+    };
     let strides = random.pick(&[[size, 1], [1, n], [size + 3, 1]]);
     let len = extent(&[n, size], &strides);
     let at = |index: usize, per: usize| index / k * strides[0] + index % k / per * strides[1];
@@ -135,7 +147,13 @@ fn matrix(random: &mut Random, format: Format) -> (MatrixSpec, NarrowMatrix, Vec
         };
         let (data, reals): (Vec<_>, Vec<_>) = random.values(len).into_iter().map(narrow).unzip();
         let strides = [strides[1], strides[0]];
-        let packed = NarrowMatrix::half(spec, Strided { data: &data, strides });
+        let packed = NarrowMatrix::half(
+            spec,
+            Strided {
+                data: &data,
+                strides,
+            },
+        );
         return (spec, packed, (0..n * k).map(|i| reals[at(i, 1)]).collect());
     }
 
@@ -149,13 +167,23 @@ fn matrix(random: &mut Random, format: Format) -> (MatrixSpec, NarrowMatrix, Vec
         };
         f32::from(q) * scales[i / (k / groups)]
     });
-    let packed = NarrowMatrix::quantized(spec, Strided { data: &data, strides }, &scales);
+    let packed = NarrowMatrix::quantized(
+        spec,
+        Strided {
+            data: &data,
+            strides,
+        },
+        &scales,
+    );
     (spec, packed, reals.collect())
 }
 
 fn product(a: &[f32], weights: &[f32], [m, k, n]: [usize; 3], stride: usize) -> Vec<f64> {
-    let term = |at: usize, i| f64::from(a[at / n * stride + i]) * f64::from(weights[at % n * k + i]);
-    (0..m * n).map(|at| (0..k).map(|i| term(at, i)).sum()).collect()
+    let term =
+        |at: usize, i| f64::from(a[at / n * stride + i]) * f64::from(weights[at % n * k + i]);
+    (0..m * n)
+        .map(|at| (0..k).map(|i| term(at, i)).sum())
+        .collect()
 }
 
 const ROWS: [usize; 11] = [0, 1, 1, 2, 3, 4, 5, 6, 13, 31, 103];
@@ -172,7 +200,14 @@ fn integer_products_match_the_reference() {
 
             let len = spec.scratch_len(m, a.affine.is_none(), threads.threads());
             let run = |epilogue: Epilogue, out: Output| {
-                packed.multiply([m, stride], a.input(), epilogue, out, &mut dirty(len), threads);
+                packed.multiply(
+                    [m, stride],
+                    a.input(),
+                    epilogue,
+                    out,
+                    &mut dirty(len),
+                    threads,
+                );
             };
             let sums = product(&a.reals, &weights, [m, spec.k, spec.n], spec.k);
             check(&mut random, spec.n, sums, run, (spec, m, a.affine));
@@ -247,7 +282,13 @@ fn check_conv(random: &mut Random, spec: ConvSpec, images: Images, threads: &Thr
     let run = |epilogue: Epilogue, out: Output| {
         packed.run(images, x.input(), epilogue, out, &mut dirty(len), threads);
     };
-    check(random, outputs, sums.collect(), run, (spec, images, x.affine));
+    check(
+        random,
+        outputs,
+        sums.collect(),
+        run,
+        (spec, images, x.affine),
+    );
 }
 
 #[test]
@@ -286,8 +327,15 @@ fn sums_of_extreme_values_are_exact() {
     let threads = ThreadGroup::new(1);
     on_every_target(|| {
         // The longest sum passes 2^32.
-        for (channels, side) in [([1, 2, 17], 1), ([1, 3 << 16, 1], 1), ([1, 64, 32], 4), ([16, 1, 1], 4)] {
-            for ((value, zero_point), weight) in extremes.into_iter().flat_map(|x| [(x, -128), (x, 127)]) {
+        for (channels, side) in [
+            ([1, 2, 17], 1),
+            ([1, 3 << 16, 1], 1),
+            ([1, 64, 32], 4),
+            ([16, 1, 1], 4),
+        ] {
+            for ((value, zero_point), weight) in
+                extremes.into_iter().flat_map(|x| [(x, -128), (x, 127)])
+            {
                 let window = Window {
                     kernel: [side; 2],
                     ..Window::POINT
@@ -305,10 +353,23 @@ fn sums_of_extreme_values_are_exact() {
                 };
 
                 let data = vec![value; 7 * side * side * spec.input_channels];
-                let input = Input::Static(&data, Affine { scale: 1.0, zero_point });
+                let input = Input::Static(
+                    &data,
+                    Affine {
+                        scale: 1.0,
+                        zero_point,
+                    },
+                );
                 let mut out = dirty(7 * spec.output_channels);
                 let scratch = &mut dirty(QuantizedConv::scratch_len(&spec, images, false, 1));
-                packed.run(images, input, Epilogue::default(), Output::Float(&mut out), scratch, &threads);
+                packed.run(
+                    images,
+                    input,
+                    Epilogue::default(),
+                    Output::Float(&mut out),
+                    scratch,
+                    &threads,
+                );
 
                 let term = (f64::from(value) - f64::from(zero_point)) * f64::from(weight);
                 let want = vec![term * (side * side * channels[1]) as f64; out.len()];
@@ -351,7 +412,9 @@ fn rows_are_rounded_to_steps_of_their_own() {
         for width in [1, 5, 16, 77, 2500] {
             let mut values = random.values(9 * width);
             values[..width].fill(0.0);
-            values[width..2 * width].iter_mut().for_each(|x| *x = x.abs());
+            values[width..2 * width]
+                .iter_mut()
+                .for_each(|x| *x = x.abs());
             random.poison(&mut values);
 
             let mut out = dirty(values.len());
@@ -387,7 +450,10 @@ fn max_pooling_matches_the_reference() {
         for _ in 0..100 {
             let (window, channels) = (random.window(), random.pick(&[0, 1, 5, 32, 77]));
             let images = random.images(window);
-            let input = bytes(&mut random, images.batch * images.input[0] * images.input[1] * channels);
+            let input = bytes(
+                &mut random,
+                images.batch * images.input[0] * images.input[1] * channels,
+            );
 
             let mut out = bytes(&mut random, images.output_pixels() * channels);
             max_pool((images, window), channels, &input, &mut out, threads);

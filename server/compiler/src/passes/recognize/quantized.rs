@@ -1,8 +1,10 @@
-//! Contractions of dequantized operands, which run on the integers themselves.
+//! Contractions and lookups of dequantized operands, which run on the integers themselves.
 //!
 //! This must come before folding, which would turn the weights into `F32`.
 
-use pteron_graph::{Activations, Dim, Op, Result, Term, Value, WeightFormat};
+use std::slice;
+
+use pteron_graph::{Activations, Dim, Op, Result, Term, Type, Value, WeightFormat};
 use pteron_tensor::DType;
 
 use crate::pattern::base;
@@ -55,9 +57,36 @@ pub(super) fn rule(g: &mut Rewriter, result: Value) -> Result<Option<Value>> {
                 vec![x, data, scales],
             )
         }
+        (&Op::Gather { wrap }, &[table, index]) => return lookup(g, table, index, wrap),
         _ => return Ok(None),
     };
     g.push(op, inputs, node.ty).map(Some)
+}
+
+/// Picks the rows of a quantized table first, so that only they are expanded.
+fn lookup(g: &mut Rewriter, table: Value, index: Value, wrap: bool) -> Result<Option<Value>> {
+    let node = g[table].clone();
+    let (leading, per_tensor) = (g.shape(index), g.as_term(table));
+    let per_tensor = matches!(per_tensor, Some(Term::Dequantize(..)));
+    if !(per_tensor || matches!(node.op, Op::Dequantize(_))) || !g.is_invariant(table) {
+        return Ok(None);
+    }
+
+    let rows = Dim::product(&leading);
+    let index = g.reshaped(index, slice::from_ref(&rows))?;
+    let picked = |shape: &[Dim]| [slice::from_ref(&rows), &shape[1..]].concat();
+    let mut inputs = Vec::new();
+    for stored in node.inputs {
+        let ty = Type::new(g.dtype(stored), picked(&g.shape(stored)));
+        inputs.push(g.push(Op::Gather { wrap }, vec![stored, index], ty)?);
+    }
+    let real = g.push(
+        node.op,
+        inputs,
+        Type::new(DType::F32, picked(&node.ty.shape)),
+    )?;
+    g.reshaped(real, &[&leading, &node.ty.shape[1..]].concat())
+        .map(Some)
 }
 
 /// How `x` is quantized, and the tensor that the kernel takes. A dynamic row starts at `row_axis`.
