@@ -4,7 +4,7 @@ use super::depthwise::Depthwise;
 use super::finish::Finish;
 use super::panels::{Format, Panels, Shape};
 use super::patches::{Patches, dynamic_scratch_len};
-use super::{Input, Output, product};
+use super::{Input, Output, product, winograd};
 use crate::conv::ConvSpec;
 use crate::epilogue::Epilogue;
 use crate::memory::{Strided, assert_dense, volume};
@@ -48,6 +48,7 @@ impl QuantizedConv {
         rounded
             + match Depthwise::suits(spec) {
                 true => Depthwise::scratch_len(spec, images, threads),
+                false if winograd::suits(spec, images) => winograd::scratch_len(spec, threads),
                 false => product::scratch_len(&shape(spec), images.output_pixels(), threads),
             }
     }
@@ -100,6 +101,9 @@ impl QuantizedConv {
         let (patches, scratch) =
             Patches::new(input, (images, window), [channels; 2], scratch, threads);
         match &self.method {
+            Method::Product(panels) if winograd::suits(&self.spec, images) => {
+                winograd::run(&self.spec, panels, &patches, &finish, scratch, threads);
+            }
             Method::Product(panels) => product::run(panels, &patches, &finish, scratch, threads),
             Method::Depthwise(filter) => {
                 filter.run(&self.spec, &patches, &finish, scratch, threads)

@@ -14,6 +14,7 @@ mod pool;
 mod product;
 #[cfg(test)]
 mod tests;
+mod winograd;
 
 pub use conv::QuantizedConv;
 pub use convert::{dequantize, dequantize_rows, quantize, round_rows};

@@ -137,13 +137,22 @@ impl<'a> Patches<'a> {
     ) {
         let (window, [height, width]) = (&self.window, self.images.input);
         let (len, taps) = (channels.len(), window.kernel[1]);
-        let inside = window.taps_inside(1, x, width);
         // Taps that lie side by side in the image are copied as one run.
-        let run = match len == self.pitch && window.dilation[1] == 1 {
-            true => inside.len(),
-            false => 1,
-        };
+        let adjacent = len == self.pitch && window.dilation[1] == 1;
+        let (top, left) = (window.source(0, y, 0), window.source(1, x, 0));
+        let bottom = window.source(0, y, window.kernel[0].saturating_sub(1));
+        let right = window.source(1, x, taps.saturating_sub(1));
+        if adjacent && top.max(bottom) < height && left.max(right) < width {
+            let mut start = ((image * height + top) * width + left) * len;
+            for tap_y in 0..window.kernel[0] {
+                self.copy(isa, start, taps * len, zero, &mut row[tap_y * taps * len..]);
+                start = start.wrapping_add(window.dilation[0].wrapping_mul(width * len));
+            }
+            return;
+        }
 
+        let inside = window.taps_inside(1, x, width);
+        let run = if adjacent { inside.len() } else { 1 };
         for tap_y in 0..window.kernel[0] {
             let line = &mut row[tap_y * taps * len..];
             let source_y = window.source(0, y, tap_y);

@@ -14,7 +14,7 @@ use crate::simd::prefetch;
 use crate::threads::{ThreadGroup, scratch_for, share};
 
 /// Rows of the register tile. Its sums, two registers of weights, an input and a product make 16.
-const TILE_ROWS: usize = 6;
+pub(super) const TILE_ROWS: usize = 6;
 
 /// The most rows in a task, and the most words that they take unless one tile is larger.
 const ROWS: usize = 96;
@@ -26,6 +26,23 @@ const WEIGHTS: usize = 64 * 1024;
 
 /// The most steps whose sum fits an `i32`: each adds at most `2 * 255 * 128`.
 const EXACT_STEPS: usize = 1 << 15;
+
+/// Evaluates `$body` with the rows of a tile, from 1 to [`TILE_ROWS`], as a constant.
+macro_rules! with_height {
+    ($height:expr, $HEIGHT:ident => $body:expr) => {
+        with_height!(@ $height, $HEIGHT, $body, 1 2 3 4 5 6)
+    };
+    (@ $height:expr, $HEIGHT:ident, $body:expr, $($rows:literal)*) => {
+        match $height {
+            $($rows => {
+                const $HEIGHT: usize = $rows;
+                $body
+            })*
+            height => unreachable!("a tile of {height} rows"),
+        }
+    };
+}
+pub(super) use with_height;
 
 fn most_rows(depth: usize) -> usize {
     (WORDS / row_pitch(depth) / TILE_ROWS * TILE_ROWS).clamp(TILE_ROWS, ROWS)
@@ -119,10 +136,10 @@ impl Block<'_> {
                 ahead: weights.wrapping_add(size + size / tiles * index),
                 pace,
             };
-            match shape.format {
-                Format::Int4 => tile.run::<S, true>(isa, rows.len(), sums),
-                _ => tile.run::<S, false>(isa, rows.len(), sums),
-            }
+            with_height!(rows.len(), HEIGHT => match shape.format {
+                Format::Int4 => tile.run::<S, true, HEIGHT>(isa, sums),
+                _ => tile.run::<S, false, HEIGHT>(isa, sums),
+            });
 
             let column = self.copy * shape.columns + columns.start;
             for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
@@ -148,19 +165,7 @@ struct Tile<'a> {
 impl Tile<'_> {
     /// Leaves the sums, times the weights' scales, in rows of [`COLUMNS`].
     #[inline(always)]
-    fn run<S: IntegerIsa, const NIBBLES: bool>(&self, isa: S, height: usize, out: &mut [f32]) {
-        match height {
-            1 => self.rows::<S, NIBBLES, 1>(isa, out),
-            2 => self.rows::<S, NIBBLES, 2>(isa, out),
-            3 => self.rows::<S, NIBBLES, 3>(isa, out),
-            4 => self.rows::<S, NIBBLES, 4>(isa, out),
-            5 => self.rows::<S, NIBBLES, 5>(isa, out),
-            _ => self.rows::<S, NIBBLES, TILE_ROWS>(isa, out),
-        }
-    }
-
-    #[inline(always)]
-    fn rows<S: IntegerIsa, const NIBBLES: bool, const HEIGHT: usize>(
+    fn run<S: IntegerIsa, const NIBBLES: bool, const HEIGHT: usize>(
         &self,
         isa: S,
         out: &mut [f32],
@@ -250,7 +255,7 @@ impl Tile<'_> {
 /// # Safety
 /// `a` is readable for two words in each of `HEIGHT` rows.
 #[inline(always)]
-unsafe fn step<S: IntegerIsa, const HEIGHT: usize, const VECTORS: usize>(
+pub(super) unsafe fn step<S: IntegerIsa, const HEIGHT: usize, const VECTORS: usize>(
     isa: S,
     sums: &mut [[S::Sums; VECTORS]; HEIGHT],
     a: *const i16,

@@ -320,18 +320,45 @@ fn convolutions_match_the_reference() {
     });
 }
 
-/// Each sum is a multiple of a large power of two, or small, so that a float holds it exactly.
+#[test]
+fn winograd_convolutions_match_the_reference() {
+    let mut random = Random::new();
+    with_every_group(|threads| {
+        for _ in 0..8 {
+            let padding = [random.below(3), random.below(3)];
+            let window = Window {
+                kernel: [3, 3],
+                padding,
+                ..Window::POINT
+            };
+            let images = Images {
+                batch: random.pick(&[1, 2]),
+                input: [random.pick(&[6, 9]), random.pick(&[7, 15])],
+                output: [random.pick(&[7, 8]), random.pick(&[7, 14])],
+            };
+            let spec = conv_spec(
+                [1, random.pick(&[16, 48]), random.pick(&[32, 37, 83])],
+                window,
+            );
+            assert!(winograd::suits(&spec, images));
+            check_conv(&mut random, spec, images, threads);
+        }
+    });
+}
+
 #[test]
 fn sums_of_extreme_values_are_exact() {
     let extremes = [(-128, 127), (127, -128), (-128, 0), (127, 0)];
     let threads = ThreadGroup::new(1);
     on_every_target(|| {
-        // The longest sum passes 2^32.
-        for (channels, side) in [
-            ([1, 2, 17], 1),
-            ([1, 3 << 16, 1], 1),
-            ([1, 64, 32], 4),
-            ([16, 1, 1], 4),
+        // The longest sum passes 2^32, and the last two lie at each side of Winograd's limit.
+        for (channels, side, outputs) in [
+            ([1, 2, 17], 1, 1),
+            ([1, 3 << 16, 1], 1, 1),
+            ([1, 64, 32], 4, 1),
+            ([16, 1, 1], 4, 1),
+            ([1, 1824, 32], 3, 2),
+            ([1, 1840, 32], 3, 2),
         ] {
             for ((value, zero_point), weight) in
                 extremes.into_iter().flat_map(|x| [(x, -128), (x, 127)])
@@ -347,12 +374,12 @@ fn sums_of_extreme_values_are_exact() {
                 };
                 let packed = QuantizedConv::new(spec, filter, &vec![1.0; spec.output_channels]);
                 let images = Images {
-                    batch: 7,
-                    input: [side; 2],
-                    output: [1, 1],
+                    batch: 13,
+                    input: [side + outputs - 1; 2],
+                    output: [outputs; 2],
                 };
 
-                let data = vec![value; 7 * side * side * spec.input_channels];
+                let data = vec![value; 13 * images.input[0].pow(2) * spec.input_channels];
                 let input = Input::Static(
                     &data,
                     Affine {
@@ -360,7 +387,7 @@ fn sums_of_extreme_values_are_exact() {
                         zero_point,
                     },
                 );
-                let mut out = dirty(7 * spec.output_channels);
+                let mut out = dirty(images.output_pixels() * spec.output_channels);
                 let scratch = &mut dirty(QuantizedConv::scratch_len(&spec, images, false, 1));
                 packed.run(
                     images,
@@ -372,7 +399,8 @@ fn sums_of_extreme_values_are_exact() {
                 );
 
                 let term = (f64::from(value) - f64::from(zero_point)) * f64::from(weight);
-                let want = vec![term * (side * side * channels[1]) as f64; out.len()];
+                let sum = (term * (side * side * channels[1]) as f64) as f32;
+                let want = vec![sum.into(); out.len()];
                 assert_close(&out, want, 0.0, (spec, value, zero_point, weight));
             }
         }

@@ -31,6 +31,8 @@ pub(crate) trait IntegerIsa: Isa {
     /// Repeats a pair of words.
     fn repeat(self, pair: [i16; 2]) -> Self::Words;
 
+    fn add_words(self, a: Self::Words, b: Self::Words) -> Self::Words;
+
     fn subtract(self, a: Self::Words, b: Self::Words) -> Self::Words;
 
     /// Pairs each word of `a` with its word of `b`, in an order that [`Self::in_order`] undoes.
@@ -42,6 +44,8 @@ pub(crate) trait IntegerIsa: Isa {
     fn dot(self, a: Self::Words, b: Self::Words) -> Self::Sums;
 
     fn add_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums;
+
+    fn subtract_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums;
 
     fn to_floats(self, sums: Self::Sums) -> Vector<Self>;
 
@@ -119,6 +123,11 @@ impl IntegerIsa for Scalar256b {
     }
 
     #[inline(always)]
+    fn add_words(self, a: Self::Words, b: Self::Words) -> Self::Words {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    #[inline(always)]
     fn subtract(self, a: Self::Words, b: Self::Words) -> Self::Words {
         from_fn(|i| a[i].wrapping_sub(b[i]))
     }
@@ -142,6 +151,11 @@ impl IntegerIsa for Scalar256b {
     #[inline(always)]
     fn add_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums {
         from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    #[inline(always)]
+    fn subtract_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums {
+        from_fn(|i| a[i].wrapping_sub(b[i]))
     }
 
     #[inline(always)]
@@ -200,6 +214,11 @@ impl IntegerIsa for pulp::x86::V3 {
     }
 
     #[inline(always)]
+    fn add_words(self, a: Self::Words, b: Self::Words) -> Self::Words {
+        cast(self.avx2._mm256_add_epi16(cast(a), cast(b)))
+    }
+
+    #[inline(always)]
     fn subtract(self, a: Self::Words, b: Self::Words) -> Self::Words {
         cast(self.avx2._mm256_sub_epi16(cast(a), cast(b)))
     }
@@ -229,6 +248,11 @@ impl IntegerIsa for pulp::x86::V3 {
     #[inline(always)]
     fn add_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums {
         cast(self.avx2._mm256_add_epi32(cast(a), cast(b)))
+    }
+
+    #[inline(always)]
+    fn subtract_sums(self, a: Self::Sums, b: Self::Sums) -> Self::Sums {
+        cast(self.avx2._mm256_sub_epi32(cast(a), cast(b)))
     }
 
     #[inline(always)]
