@@ -95,7 +95,12 @@ fn hardtanh(g: &mut Builder, x: Value, least: Operand, greatest: Operand) -> Res
 
 /// `x` if it is positive, and else `slope * x`
 pub fn leaky_relu(g: &mut Builder, x: Value, slope: Operand) -> Result<Value> {
-    let (positive, leak) = (g.gt(x, 0.0)?, g.mul(x, slope)?);
+    let gentle = matches!(slope, Operand::Number(slope) if (1e-30..=1.0).contains(&slope.to_f64()));
+    let leak = g.mul(x, slope)?;
+    if gentle {
+        return g.max(x, leak);
+    }
+    let positive = g.gt(x, 0.0)?;
     g.select(positive, x, leak)
 }
 

@@ -243,6 +243,16 @@ fn binary(op: BinaryOp, (a, dtype): (&[u8], DType), b: &[u8], into: &mut [u8]) -
         kernel(cast_slice(a), cast_slice(b), cast_slice_mut(into));
         return Ok(());
     }
+    if op.is_comparison() && dtype == DType::F32 {
+        let (a, b) = (cast_slice(a), cast_slice(b));
+        match op {
+            BinaryOp::Eq => compare(f32::eq, a, b, into),
+            BinaryOp::Ne => compare(f32::ne, a, b, into),
+            BinaryOp::Lt => compare(f32::lt, a, b, into),
+            _ => compare(f32::le, a, b, into),
+        }
+        return Ok(());
+    }
 
     with_element!(dtype, T => {
         let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
@@ -254,4 +264,10 @@ fn binary(op: BinaryOp, (a, dtype): (&[u8], DType), b: &[u8], into: &mut [u8]) -
             into.zip(results).try_for_each(|(y, x)| x.map(|x| *y = T::from_scalar(x)))
         }
     })
+}
+
+fn compare(holds: impl Fn(&f32, &f32) -> bool, a: &[f32], b: &[f32], into: &mut [u8]) {
+    for ((y, a), b) in into.iter_mut().zip(a).zip(b) {
+        *y = holds(a, b).into();
+    }
 }
