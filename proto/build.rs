@@ -4,7 +4,11 @@ use std::{env, fs};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["inference/inference.proto", "pteron/v1/pteron.proto"];
+const FILES: [&str; 3] = [
+    "inference/inference.proto",
+    "pteron/v1/admin.proto",
+    "pteron/v1/pteron.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     for file in FILES {

@@ -3,13 +3,14 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use pteron_proto::DEFAULT_MAX_MESSAGE_SIZE;
-use pteron_proto::v1::{self as pb, model_service_client::ModelServiceClient};
+use pteron_proto::v1::{
+    self as pb, admin_service_client::AdminServiceClient, model_service_client::ModelServiceClient,
+};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 
-use crate::meta::all;
 use crate::session::within;
-use crate::{EValue, Error, ErrorKind, ModelMeta, RuntimeInfo, Session};
+use crate::{EValue, Error, ErrorKind, ModelMeta, Reply, RuntimeInfo, Session};
 
 // HTTP/2's defaults would cost a large tensor many round trips.
 const STREAM_WINDOW: u32 = 16 << 20;
@@ -64,6 +65,8 @@ impl ClientBuilder {
             .map_err(|error| Error::unavailable(&url, &error))?;
 
         Ok(Client {
+            admin: AdminServiceClient::new(channel.clone())
+                .max_decoding_message_size(self.max_message_size),
             stub: ModelServiceClient::new(channel).max_decoding_message_size(self.max_message_size),
             url: url.into(),
             max_message_size: self.max_message_size,
@@ -78,6 +81,7 @@ impl ClientBuilder {
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) stub: ModelServiceClient<Channel>,
+    pub(crate) admin: AdminServiceClient<Channel>,
     url: Arc<str>,
     max_message_size: usize,
 }
@@ -106,6 +110,7 @@ impl Client {
                 version: None,
             },
             placement: pb::Placement::default(),
+            options: pb::CallOptions::default(),
             timeout: None,
         }
     }
@@ -117,7 +122,7 @@ impl Client {
         RuntimeInfo::from_wire(reply.await?).ok_or_else(Error::unreadable_reply)
     }
 
-    async fn call<M: Message, R, F: Future<Output = Result<Response<R>, Status>>>(
+    pub(crate) async fn call<M: Message, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         message: M,
         timeout: Option<Duration>,
@@ -163,27 +168,25 @@ pub struct Module {
     pub(crate) client: Client,
     pub(crate) model: pb::ModelRef,
     pub(crate) placement: pb::Placement,
+    pub(crate) options: pb::CallOptions,
     pub(crate) timeout: Option<Duration>,
 }
 
-/// What a call gave.
-#[derive(Clone, Debug, PartialEq)]
+/// A call's rank among those that wait for the same model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Reply {
-    /// Every output of the method, in order.
-    pub outputs: Vec<EValue>,
-    /// The version of the model that answered.
-    pub version: u64,
-    /// Where it ran.
-    pub device: String,
-    /// How long it waited on the server, including any load.
-    pub queue_time: Duration,
-    /// How long it ran.
-    pub compute_time: Duration,
+pub enum Priority {
+    /// It goes before all others.
+    High,
+    /// The default.
+    #[default]
+    Normal,
+    /// It goes last, and is the first to be refused when the queue fills.
+    Low,
 }
 
 impl Module {
-    /// Calls this version and not the highest.
+    /// Calls this version and not the default.
     pub fn with_version(mut self, version: u64) -> Self {
         self.model.version = Some(version);
         self
@@ -192,6 +195,22 @@ impl Module {
     /// Runs calls on this device, such as `cpu`, or has them refused.
     pub fn with_device(mut self, device: impl Into<String>) -> Self {
         self.placement.device = device.into();
+        self
+    }
+
+    /// Ranks calls among those that wait for the same model.
+    pub fn with_priority(mut self, priority: Priority) -> Self {
+        self.options.set_priority(match priority {
+            Priority::High => pb::Priority::High,
+            Priority::Normal => pb::Priority::Normal,
+            Priority::Low => pb::Priority::Low,
+        });
+        self
+    }
+
+    /// Has each reply carry the time of each step. Such a call shares no batch.
+    pub fn with_profile(mut self) -> Self {
+        self.options.profile = true;
         self
     }
 
@@ -239,21 +258,9 @@ impl Module {
             method: method.into(),
             inputs: inputs.into_iter().map(|x| x.into().into_wire()).collect(),
             placement: Some(self.placement.clone()),
+            options: Some(self.options),
         };
         let reply = client.call(request, self.timeout, |r| stub.execute(r));
         Reply::from_wire(reply.await?).ok_or_else(Error::unreadable_reply)
-    }
-}
-
-impl Reply {
-    pub(crate) fn from_wire(wire: pb::ExecuteResponse) -> Option<Self> {
-        let timing = wire.timing.unwrap_or_default();
-        Some(Self {
-            outputs: all(wire.outputs, EValue::from_wire)?,
-            version: wire.model?.version?,
-            device: wire.device,
-            queue_time: Duration::from_nanos(timing.queue_nanos.try_into().ok()?),
-            compute_time: Duration::from_nanos(timing.compute_nanos.try_into().ok()?),
-        })
     }
 }

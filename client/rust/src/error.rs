@@ -21,7 +21,8 @@ pub enum ErrorKind {
     DamagedModel,
     /// The server lacks an operator, a delegate or a feature.
     Unsupported,
-    /// The model's queue is full. The call did not run, and may succeed later.
+    /// The model's queue is full, or too long for the call's timeout. The call did not run, and
+    /// may succeed later.
     QueueFull,
     /// A device's memory cap, or another limit on what it compiles and runs, is in the way.
     DeviceLimit,
@@ -33,7 +34,7 @@ pub enum ErrorKind {
     TooManySessions,
     /// The call's timeout passed.
     DeadlineExceeded,
-    /// The server can't be reached, or the connection broke.
+    /// The server can't be reached, the connection broke, or a device or the repository is down.
     Unavailable,
     /// A bug in the server.
     Internal,
@@ -143,6 +144,7 @@ fn kind_from_detail(detail: pb::ErrorDetail) -> Option<ErrorKind> {
         Reason::DeadlineExceeded => ErrorKind::DeadlineExceeded,
         Reason::SessionLost => ErrorKind::SessionLost,
         Reason::TooManySessions => ErrorKind::TooManySessions,
+        Reason::DeviceLost | Reason::RepositoryUnavailable => ErrorKind::Unavailable,
         Reason::Internal => ErrorKind::Internal,
     })
 }

@@ -23,20 +23,27 @@
 #[cfg(target_endian = "big")]
 compile_error!("tensors are little-endian on the wire, and are never byte-swapped");
 
+mod admin;
 mod client;
 mod dtype;
 mod error;
 mod evalue;
 mod meta;
+mod reply;
 mod session;
 mod tensor;
 
-pub use client::{Client, ClientBuilder, Module, Reply};
+pub use admin::{
+    DeviceStatus, Leak, Memory, ModelState, ModelStatus, Plan, Replica, ServerStatus,
+    SessionStatus, Transfers,
+};
+pub use client::{Client, ClientBuilder, Module, Priority};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind};
 pub use evalue::EValue;
 pub use meta::{
     Axis, DeviceInfo, MethodMeta, ModelMeta, RuntimeInfo, TensorMeta, ValueKind, ValueMeta,
 };
+pub use reply::{ProfileStep, Reply};
 pub use session::Session;
 pub use tensor::Tensor;

@@ -117,13 +117,15 @@ pub struct DeviceInfo {
     pub memory_limit: u64,
     /// How much of the cap is in use, in bytes.
     pub memory_used: u64,
+    /// Whether it stands in for an accelerator, and computes on the CPU.
+    pub simulated: bool,
 }
 
 pub(crate) fn all<W, T>(wire: Vec<W>, read: impl Fn(W) -> Option<T>) -> Option<Vec<T>> {
     wire.into_iter().map(read).collect()
 }
 
-fn unless_empty(text: String) -> Option<String> {
+pub(crate) fn unless_empty(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
@@ -179,22 +181,26 @@ fn value(wire: pb::ValueMeta) -> Option<ValueMeta> {
 
 impl RuntimeInfo {
     pub(crate) fn from_wire(wire: pb::DescribeRuntimeResponse) -> Option<Self> {
-        let device = |wire: pb::Device| {
-            Some(DeviceInfo {
-                name: wire.name,
-                backend: wire.backend,
-                description: wire.description,
-                priority: wire.priority,
-                memory_limit: wire.memory_limit_bytes.try_into().ok()?,
-                memory_used: wire.memory_used_bytes.try_into().ok()?,
-            })
-        };
         Some(Self {
             version: wire.version,
             operators: wire.operators,
             delegates: wire.delegates,
-            devices: all(wire.devices, device)?,
+            devices: all(wire.devices, DeviceInfo::from_wire)?,
             max_message_size: wire.max_message_bytes.try_into().ok()?,
+        })
+    }
+}
+
+impl DeviceInfo {
+    pub(crate) fn from_wire(wire: pb::Device) -> Option<Self> {
+        Some(Self {
+            name: wire.name,
+            backend: wire.backend,
+            description: wire.description,
+            priority: wire.priority,
+            memory_limit: wire.memory_limit_bytes.try_into().ok()?,
+            memory_used: wire.memory_used_bytes.try_into().ok()?,
+            simulated: wire.simulated,
         })
     }
 }

@@ -19,6 +19,7 @@ pub struct Session {
     client: Client,
     /// The stream, or why there is none any more.
     stream: Result<Stream, Error>,
+    options: pb::CallOptions,
     timeout: Option<Duration>,
     version: u64,
     device: String,
@@ -51,6 +52,7 @@ impl Session {
         Ok(Self {
             client: client.clone(),
             stream: Ok(stream),
+            options: module.options,
             timeout: module.timeout,
             version: version.ok_or_else(Error::unreadable_reply)?,
             device: opened.device,
@@ -87,6 +89,7 @@ impl Session {
             method: method.into(),
             inputs: inputs.into_iter().map(|x| x.into().into_wire()).collect(),
             timeout_nanos: self.timeout.map_or(0, nanos),
+            options: Some(self.options),
         };
         self.client.check_size(&call)?;
 

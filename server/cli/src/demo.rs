@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
-use pteron_pool::{Repository, Source};
+use pteron_pool::Repository;
 
 const NAME: &str = "digits";
 const PROGRAM: &[u8] = include_bytes!("../../../models/digits/model.pte");
@@ -11,7 +11,7 @@ const MODEL_TOML: &str = include_str!("../../../models/digits/model.toml");
 const SAMPLE: &str = include_str!("../../../models/digits/sample.json");
 
 pub(crate) fn repository() -> Repository {
-    Repository::of_one(NAME, Source::embedded(PROGRAM, MODEL_TOML))
+    Repository::embedded(NAME, PROGRAM, MODEL_TOML)
 }
 
 /// What to tell the user: a shell command that has the server at `address` classify the sample.

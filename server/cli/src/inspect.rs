@@ -3,14 +3,15 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use pteron_devices::{Account, DeviceSpec, host_memory, host_threads};
 use pteron_graph::{MethodMeta, ValueMeta};
-use pteron_pool::{Method, Port, Source};
+use pteron_pool::{Method, Parsed, Port, Repository};
 use pteron_runtime::{DeviceOptions, LoadOptions, MethodReport};
 use tracing::level_filters::LevelFilter;
 
 use crate::engine::engine;
+use crate::table::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -53,8 +54,14 @@ fn describe_file(path: &Path, plan: bool) -> Result<()> {
     let cpu = DeviceSpec::cpu().describe(host_memory());
     let account = Account::standalone(cpu.limit);
 
-    let read = Source::file(path).read(&engine, &account);
-    let (program, description) = read.with_context(file)?;
+    ensure!(!path.is_dir(), "{path:?} is a folder; give a .pte file");
+    let repository = Repository::open(path).with_context(|| format!("cannot read {path:?}"))?;
+    let read = crate::async_runtime(1)?.block_on(repository.read_first(&engine, &account));
+    let Parsed {
+        program,
+        description,
+        ..
+    } = read.with_context(file)?;
     let threads = host_threads();
     let device = engine
         .registry
@@ -92,7 +99,7 @@ fn write_method(out: &mut impl Write, method: &Method, meta: &MethodMeta) -> io:
             writeln!(out, "  {title}:")?;
         }
         for line in lines {
-            writeln!(out, "    {}", line.replace(char::is_control, "?"))?;
+            writeln!(out, "    {}", printable(line))?;
         }
     }
     Ok(())

@@ -9,6 +9,8 @@ mod engine;
 mod inspect;
 mod run;
 mod serve;
+mod status;
+mod table;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Make one call, on a file or on a server
     Run(run::Args),
+    /// Show a server's devices, models, placement and sessions
+    Status(status::Args),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(*args),
         Command::Inspect(args) => inspect::main(args),
         Command::Run(args) => run::main(args),
+        Command::Status(args) => status::main(args),
     };
 
     match result {

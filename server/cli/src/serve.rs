@@ -37,9 +37,29 @@ pub(crate) struct Args {
     #[arg(long, value_name = "eager|lazy")]
     load: Option<String>,
 
-    /// A device to use, such as cpu,memory=2GiB. Repeatable [default: cpu]
+    /// The time between looks at the repository, or 0 for never [default: 2s]
+    #[arg(long, value_name = "TIME")]
+    poll: Option<String>,
+
+    /// A device to use, such as cpu,memory=2GiB or sim:0,memory=1GiB. Repeatable [default: cpu]
     #[arg(long, value_name = "SPEC")]
     device: Vec<String>,
+
+    /// Whether the CPU takes the models that fit on no other device [default: on]
+    #[arg(long, value_name = "on|off")]
+    cpu_fallback: Option<String>,
+
+    /// The share of a device's cap above which idle models and sessions leave it [default: 90%]
+    #[arg(long, value_name = "PERCENT")]
+    memory_pressure: Option<String>,
+
+    /// How long a request waits for memory that is in use [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    memory_wait: Option<String>,
+
+    /// The most calls in one batch; 1 turns batching off [default: 64]
+    #[arg(long, value_name = "N")]
+    max_batch: Option<String>,
 
     /// Compute threads [default: the CPU quota]
     #[arg(long, value_name = "N")]
@@ -86,7 +106,12 @@ impl Args {
             ("grpc", self.grpc),
             ("http", self.http),
             ("load", self.load),
+            ("poll", self.poll),
             ("device", devices),
+            ("cpu_fallback", self.cpu_fallback),
+            ("memory_pressure", self.memory_pressure),
+            ("memory_wait", self.memory_wait),
+            ("max_batch", self.max_batch),
             ("threads", self.threads),
             ("max_queue", self.max_queue),
             ("max_sessions", self.max_sessions),
@@ -113,38 +138,37 @@ pub(crate) fn main(args: Args) -> Result<()> {
         tracing::warn!(variable, "ignored a variable that is no setting");
     }
 
-    let pool = Pool::new(repository(&config)?, engine(), &config.pool_options())?;
     let runtime = crate::async_runtime(pteron_devices::host_threads().min(MAX_IO_THREADS))?;
-    let result = runtime.block_on(serve(config, Arc::new(pool)));
+    let result = runtime.block_on(serve(config));
 
     // A load that nobody waits for any more must not hold the exit up.
     runtime.shutdown_background();
     result
 }
 
-fn repository(config: &Config) -> Result<Repository> {
+async fn open_pool(config: &Config) -> Result<Pool> {
     let Some(path) = &config.repository else {
-        return Ok(demo::repository());
+        return Ok(Pool::open(demo::repository(), engine(), config.pool_options()).await?);
     };
     if path.to_string_lossy().contains("://") {
         bail!("a repository must be a local folder or file, not a URL");
     }
-
     let repository = Repository::open(path).with_context(|| format!("cannot serve {path:?}"))?;
-    match repository.names().count() {
+    let pool = Pool::open(repository, engine(), config.pool_options()).await?;
+
+    let names = pool.model_names();
+    match names.len() {
         0 => tracing::warn!(
             ?path,
             "found no NAME.pte, NAME/model.pte or NAME/VERSION/model.pte"
         ),
-        count => {
-            let first: Vec<_> = repository.names().take(10).collect();
-            tracing::info!(count, ?first, "found models");
-        }
+        count => tracing::info!(count, first = ?&names[..count.min(10)], "found models"),
     }
-    Ok(repository)
+    Ok(pool)
 }
 
-async fn serve(config: Config, pool: Arc<Pool>) -> Result<()> {
+async fn serve(config: Config) -> Result<()> {
+    let pool = Arc::new(open_pool(&config).await?);
     let signals = count_signals()?;
     let signal = |nth| {
         let mut signals = signals.clone();

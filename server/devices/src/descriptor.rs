@@ -3,6 +3,7 @@ use std::str::FromStr;
 use crate::ByteCount;
 
 const CPU: &str = "cpu";
+const SIMULATED: &str = "sim";
 const CPU_PRIORITY: i32 = 10;
 const ACCELERATOR_PRIORITY: i32 = 100;
 
@@ -42,8 +43,28 @@ pub struct DeviceDescriptor {
     pub priority: i32,
 }
 
+impl DeviceDescriptor {
+    pub fn is_cpu(&self) -> bool {
+        self.backend == CPU
+    }
+
+    /// Whether it has a ledger of its own, but computes on the CPU and in the host's memory.
+    pub fn is_simulated(&self) -> bool {
+        self.backend == SIMULATED
+    }
+
+    /// The backend that does its work.
+    pub fn driver(&self) -> &str {
+        if self.is_simulated() {
+            CPU
+        } else {
+            &self.backend
+        }
+    }
+}
+
 impl MemoryCap {
-    fn of(self, total: ByteCount) -> ByteCount {
+    pub fn of(self, total: ByteCount) -> ByteCount {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Percent(share) => ByteCount::new((total.get() as f64 * share / 100.0) as u64),
@@ -103,6 +124,7 @@ impl FromStr for DeviceSpec {
 
         let name = parts.next().unwrap_or_default();
         let (backend, index) = match name.split_once(':') {
+            None if name == SIMULATED => return Err(refuse("sim needs an index, as in sim:0")),
             None => (name, None),
             Some((CPU, _)) => return Err(refuse("cpu takes no index")),
             Some((backend, index)) => match index.parse() {
@@ -172,6 +194,7 @@ mod tests {
             ("", "begin with a name"),
             ("memory=1GiB", "begin with a name"),
             ("cpu:0", "no index"),
+            ("sim", "needs an index"),
             ("cuda:x", "must be a number"),
             ("cpu,memory=lots", "\"lots\" is not a size"),
             ("cpu,memory=-1GiB", "is not a size"),

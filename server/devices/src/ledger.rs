@@ -1,60 +1,10 @@
-use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+//! The books: who holds how much of which device.
+
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use crate::{ByteCount, DeviceDescriptor, DeviceSpec, MemoryCap};
-
-/// What leased memory is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum MemoryKind {
-    Weights,
-    /// A lane's activations.
-    Arena,
-    /// A session's mutable buffers.
-    State,
-    Cache,
-    /// Held only while a model is read and compiled.
-    Loading,
-    /// Results on their way to the caller.
-    Outputs,
-}
-
-impl MemoryKind {
-    pub const ALL: [Self; 6] = [
-        Self::Weights,
-        Self::Arena,
-        Self::State,
-        Self::Cache,
-        Self::Loading,
-        Self::Outputs,
-    ];
-
-    /// The `kind` label of the metrics.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Weights => "weights",
-            Self::Arena => "arena",
-            Self::State => "state",
-            Self::Cache => "cache",
-            Self::Loading => "loading",
-            Self::Outputs => "outputs",
-        }
-    }
-}
-
-/// The memory that is leased on one device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage([ByteCount; MemoryKind::ALL.len()]);
-
-impl Usage {
-    pub fn of(&self, kind: MemoryKind) -> ByteCount {
-        self.0[kind as usize]
-    }
-
-    pub fn total(&self) -> ByteCount {
-        self.0.into_iter().sum()
-    }
-}
+use crate::{ByteCount, DeviceDescriptor, MemoryKind, Owner, Usage};
 
 /// A reservation that would have passed a device's cap.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,7 +23,17 @@ pub struct Exhausted {
 
 /// A device's position in its [`DeviceMemoryManager`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct DeviceId(usize);
+pub struct DeviceId(pub usize);
+
+/// Leases that have outlived their [`Owner`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leak {
+    pub owner: String,
+    pub device: DeviceId,
+    pub usage: Usage,
+    /// The time since the owner was dropped.
+    pub age: Duration,
+}
 
 /// The ledger of every device. Clones share it.
 #[derive(Clone, Debug)]
@@ -82,14 +42,58 @@ pub struct DeviceMemoryManager(Arc<Ledger>);
 #[derive(Debug)]
 struct Ledger {
     devices: Vec<DeviceDescriptor>,
-    /// One lock for all devices, so that a view across them is consistent.
-    usage: Mutex<Vec<Usage>>,
+    /// One lock for all devices, so that choosing among them and reserving are one step.
+    books: Mutex<Books>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Books {
+    /// For each device, the sum of its entries' charges.
+    usage: Vec<Usage>,
+    pub(crate) entries: BTreeMap<u64, Entry>,
+    opened: u64,
+}
+
+/// One account's page.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    owner: String,
+    device: DeviceId,
+    pub(crate) holding: Holding,
+    /// The most that its leases have held at once.
+    pub(crate) peak: ByteCount,
+    pub(crate) refusals: u64,
+    /// What its leases would have held, had the last refused one been granted.
+    pub(crate) refused_total: ByteCount,
+    pub(crate) orphaned: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Holding {
+    pub(crate) leased: Usage,
+    /// Set aside for its leases, which draw on this before they draw on the device.
+    pub(crate) reserved: ByteCount,
+}
+
+impl Holding {
+    fn charge(self) -> Usage {
+        let mut charge = self.leased;
+        charge.add(
+            MemoryKind::Loading,
+            self.reserved.saturating_sub(charge.total()),
+        );
+        charge
+    }
 }
 
 impl DeviceMemoryManager {
     pub fn new(devices: Vec<DeviceDescriptor>) -> Self {
-        let usage = Mutex::new(vec![Usage::default(); devices.len()]);
-        Self(Arc::new(Ledger { devices, usage }))
+        let books = Mutex::new(Books {
+            usage: vec![Usage::default(); devices.len()],
+            entries: BTreeMap::new(),
+            opened: 0,
+        });
+        Self(Arc::new(Ledger { devices, books }))
     }
 
     /// The devices, in the order that [`Self::new`] was given them.
@@ -101,174 +105,126 @@ impl DeviceMemoryManager {
         &self.0.devices[device.0]
     }
 
+    /// The unspent part of a reservation counts as [`MemoryKind::Loading`].
     pub fn usage(&self, device: DeviceId) -> Usage {
-        self.lock()[device.0]
+        self.lock().usage[device.0]
     }
 
     pub fn free(&self, device: DeviceId) -> ByteCount {
-        let used = self.usage(device).total();
-        self.descriptor(device).limit.saturating_sub(used)
+        self.free_in(&self.lock(), device)
     }
 
     /// Opens an account for a new owner, such as a model or a lane.
-    pub fn account(&self, device: DeviceId) -> Account {
-        Account(Arc::new(Owner {
-            manager: self.clone(),
-            device,
-            used: AtomicU64::new(0),
-        }))
+    pub fn open(&self, device: DeviceId, owner: &str) -> Owner {
+        let id = self.lock().open(device, owner, ByteCount::ZERO);
+        Owner::new(self.clone(), id)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Usage>> {
-        self.0.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Shows `choose` each device's free memory, and sets its choice aside for a new owner before
+    /// anyone else can take it. None if it chooses nothing, or more than is free.
+    ///
+    /// `choose` runs under the ledger's lock, so it must not use the ledger.
+    pub fn select_and_reserve(
+        &self,
+        owner: &str,
+        choose: impl FnOnce(&[ByteCount]) -> Option<(DeviceId, ByteCount)>,
+    ) -> Option<Owner> {
+        let mut books = self.lock();
+        let free: Vec<_> = self
+            .devices()
+            .map(|(id, _)| self.free_in(&books, id))
+            .collect();
+        let (device, bytes) = choose(&free).filter(|&(device, bytes)| bytes <= free[device.0])?;
+        Some(Owner::new(self.clone(), books.open(device, owner, bytes)))
     }
-}
 
-/// One owner's handle on one device. Clones are the same owner.
-#[derive(Clone, Debug)]
-pub struct Account(Arc<Owner>);
-
-#[derive(Debug)]
-struct Owner {
-    manager: DeviceMemoryManager,
-    device: DeviceId,
-    used: AtomicU64,
-}
-
-impl Account {
-    /// The only account of a new ledger that has one CPU device.
-    pub fn standalone(cap: ByteCount) -> Self {
-        let spec = DeviceSpec {
-            memory: Some(MemoryCap::Bytes(cap)),
-            ..DeviceSpec::cpu()
+    pub fn leaks(&self) -> Vec<Leak> {
+        let leak = |entry: &Entry| {
+            Some(Leak {
+                age: entry.orphaned?.elapsed(),
+                usage: Some(entry.holding.leased)
+                    .filter(|usage| usage.total() > ByteCount::ZERO)?,
+                owner: entry.owner.clone(),
+                device: entry.device,
+            })
         };
-        DeviceMemoryManager::new(vec![spec.describe(cap)]).account(DeviceId(0))
+        self.lock().entries.values().filter_map(leak).collect()
     }
 
-    pub fn reserve(&self, kind: MemoryKind, bytes: ByteCount) -> Result<Lease, Exhausted> {
-        let mut lease = Lease {
-            account: self.clone(),
-            kind,
-            bytes: ByteCount::ZERO,
-        };
-        lease.resize(bytes)?;
-        Ok(lease)
-    }
+    pub(crate) fn take(
+        &self,
+        id: u64,
+        kind: MemoryKind,
+        needed: ByteCount,
+    ) -> Result<(), Exhausted> {
+        let mut books = self.lock();
+        let Entry {
+            device, holding, ..
+        } = *books.entry(id);
+        let total = holding.leased.total() + needed;
+        let unspent = holding.reserved.saturating_sub(holding.leased.total());
+        let free = self.free_in(&books, device) + unspent;
 
-    /// What this owner's leases hold.
-    pub fn used(&self) -> ByteCount {
-        ByteCount::new(self.0.used.load(Ordering::Relaxed))
-    }
-
-    fn take(&self, kind: MemoryKind, needed: ByteCount) -> Result<(), Exhausted> {
-        let device = self.0.manager.descriptor(self.0.device);
-        let usage = &mut self.0.manager.lock()[self.0.device.0];
-
-        let free = device.limit.saturating_sub(usage.total());
         if needed > free {
+            let entry = books.entry(id);
+            entry.refusals += 1;
+            entry.refused_total = total;
+            let DeviceDescriptor { name, limit, .. } = self.descriptor(device);
+            let (device, limit) = (name.clone(), *limit);
             return Err(Exhausted {
-                device: device.name.clone(),
+                device,
                 kind,
                 needed,
                 free,
-                limit: device.limit,
+                limit,
             });
         }
-
-        usage.0[kind as usize] += needed;
-        self.0.used.fetch_add(needed.get(), Ordering::Relaxed);
+        books.change(id, |holding| holding.leased.add(kind, needed));
         Ok(())
     }
 
-    fn give_back(&self, kind: MemoryKind, bytes: ByteCount) {
-        let usage = &mut self.0.manager.lock()[self.0.device.0];
-        usage.0[kind as usize] = usage.of(kind).saturating_sub(bytes);
-        self.0.used.fetch_sub(bytes.get(), Ordering::Relaxed);
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Books> {
+        self.0.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn free_in(&self, books: &Books, device: DeviceId) -> ByteCount {
+        let used = books.usage[device.0].total();
+        self.descriptor(device).limit.saturating_sub(used)
     }
 }
 
-/// The right to hold some memory on a device, until it is dropped.
-#[must_use = "the memory is given back when the lease is dropped"]
-pub struct Lease {
-    account: Account,
-    kind: MemoryKind,
-    bytes: ByteCount,
-}
-
-impl Lease {
-    pub fn bytes(&self) -> ByteCount {
-        self.bytes
+impl Books {
+    fn open(&mut self, device: DeviceId, owner: &str, reserved: ByteCount) -> u64 {
+        self.opened += 1;
+        let entry = Entry {
+            owner: owner.into(),
+            device,
+            holding: Holding::default(),
+            peak: ByteCount::ZERO,
+            refusals: 0,
+            refused_total: ByteCount::ZERO,
+            orphaned: None,
+        };
+        self.entries.insert(self.opened, entry);
+        self.change(self.opened, |holding| holding.reserved = reserved);
+        self.opened
     }
 
-    /// Grows or shrinks the lease. Shrinking never fails, and a failure changes nothing.
-    pub fn resize(&mut self, bytes: ByteCount) -> Result<(), Exhausted> {
-        let (account, held) = (&self.account, self.bytes);
-        if bytes > held {
-            account.take(self.kind, bytes.saturating_sub(held))?;
-        } else {
-            account.give_back(self.kind, held.saturating_sub(bytes));
+    pub(crate) fn entry(&mut self, id: u64) -> &mut Entry {
+        (self.entries.get_mut(&id)).expect("an entry lasts as long as its account")
+    }
+
+    /// The only way in which a holding changes, so that the device's usage follows it.
+    pub(crate) fn change(&mut self, id: u64, change: impl FnOnce(&mut Holding)) {
+        let entry = self.entry(id);
+        let before = entry.holding.charge();
+        change(&mut entry.holding);
+        entry.peak = entry.peak.max(entry.holding.leased.total());
+
+        let (device, after) = (entry.device, entry.holding.charge());
+        for kind in MemoryKind::ALL {
+            self.usage[device.0].subtract(kind, before.of(kind));
+            self.usage[device.0].add(kind, after.of(kind));
         }
-        self.bytes = bytes;
-        Ok(())
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.account.give_back(self.kind, self.bytes);
-    }
-}
-
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Lease({} of {})", self.bytes, self.kind.name())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::MemoryKind::{Arena, Weights};
-    use super::*;
-
-    const MIB: u64 = 1 << 20;
-
-    fn mib(count: u64) -> ByteCount {
-        ByteCount::new(count * MIB)
-    }
-
-    #[test]
-    fn owners_share_a_cap_and_are_counted_apart() {
-        let specs = ["cpu,memory=10MiB", "sim:0,memory=1MiB"];
-        let devices = specs.map(|spec| spec.parse::<DeviceSpec>().unwrap().describe(mib(0)));
-        let manager = DeviceMemoryManager::new(devices.into());
-        let (cpu, sim) = (DeviceId(0), DeviceId(1));
-        let (model, lane) = (manager.account(cpu), manager.account(cpu));
-
-        let weights = model.reserve(Weights, mib(6)).unwrap();
-        let _arena = lane.reserve(Arena, mib(4)).unwrap();
-        assert!(lane.reserve(Arena, ByteCount::new(1)).is_err());
-        assert_eq!((model.used(), lane.used()), (mib(6), mib(4)));
-        assert_eq!(manager.usage(cpu).of(Weights), mib(6));
-        assert_eq!(manager.free(sim), mib(1));
-
-        drop(weights);
-        assert_eq!((model.used(), manager.free(cpu)), (mib(0), mib(6)));
-    }
-
-    #[test]
-    fn a_refused_resize_keeps_the_lease_and_names_the_setting() {
-        let account = Account::standalone(mib(10));
-        let mut lease = account.reserve(Arena, mib(8)).unwrap();
-
-        assert_eq!(
-            lease.resize(mib(11)).unwrap_err().to_string(),
-            "cpu is out of memory: 3.0 MiB more is needed (arena), but 2.0 MiB of 10.0 MiB is \
-             free; raise the cap with --device cpu,memory=SIZE"
-        );
-        assert!(lease.resize(ByteCount::new(u64::MAX)).is_err());
-        assert_eq!((lease.bytes(), account.used()), (mib(8), mib(8)));
-
-        lease.resize(mib(1)).unwrap();
-        assert_eq!(account.used(), mib(1));
     }
 }

@@ -44,7 +44,7 @@ impl Port {
 }
 
 impl Description {
-    pub(crate) fn new(program: &dyn Program, settings: ModelToml) -> Result<Self> {
+    pub(crate) fn new(program: &dyn Program, settings: &ModelToml) -> Result<Self> {
         let methods = program.methods().iter().map(|meta| Method {
             name: meta.name.clone(),
             inputs: ports("input", &meta.inputs),
@@ -56,14 +56,23 @@ impl Description {
             stateful: !program.state().is_empty(),
         };
 
-        if settings != ModelToml::default() {
+        let ModelToml {
+            inputs,
+            outputs,
+            labels,
+            ..
+        } = settings;
+        if [inputs, outputs, labels]
+            .iter()
+            .any(|names| !names.is_empty())
+        {
             let default = description.find(None).map_err(|_| {
                 refuse("it describes the method forward, which this program doesn't have")
             })?;
             let method = &mut description.methods[default];
-            add_aliases("inputs", &mut method.inputs, settings.inputs)?;
-            add_aliases("outputs", &mut method.outputs, settings.outputs)?;
-            add_labels(method.outputs.first_mut(), settings.labels)?;
+            add_aliases("inputs", &mut method.inputs, inputs.clone())?;
+            add_aliases("outputs", &mut method.outputs, outputs.clone())?;
+            add_labels(method.outputs.first_mut(), labels.clone())?;
         }
         Ok(description)
     }

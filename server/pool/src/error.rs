@@ -1,6 +1,9 @@
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
+use pteron_devices::ByteCount;
 use pteron_graph::ErrorKind;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,7 +25,26 @@ pub enum Reason {
     DeviceLimit,
     MessageTooLarge,
     DeadlineExceeded,
+    /// A device has failed for good.
+    DeviceLost,
+    /// The repository can't be read just now.
+    Unavailable,
     Internal,
+}
+
+/// What the pool could do about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// Nothing: its reason says it all.
+    Plain,
+    /// Nothing now, but the same files may do better later.
+    Passing,
+    /// Look the files up again.
+    Changed,
+    /// Free this much memory.
+    Shortage(ByteCount),
+    /// Wait for memory that can't be freed.
+    Crowded,
 }
 
 /// A refusal, with a message written for the user.
@@ -33,6 +55,7 @@ pub struct Error {
     pub model: Option<String>,
     /// Only ever a name from the program.
     pub method: Option<String>,
+    pub(crate) cause: Cause,
     message: String,
 }
 
@@ -42,6 +65,7 @@ impl Error {
             reason,
             model: None,
             method: None,
+            cause: Cause::Plain,
             message: message.into(),
         }
     }
@@ -54,7 +78,50 @@ impl Error {
         Self::new(Reason::DamagedModel, message)
     }
 
-    pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+    pub(crate) fn timed_out() -> Self {
+        Self::new(Reason::DeadlineExceeded, "the request's timeout has passed")
+    }
+
+    pub(crate) fn too_late(expected: Duration, left: Duration) -> Self {
+        let message = format!(
+            "it is overloaded: an answer would take about {expected:.1?}, and the request's \
+             deadline is in {left:.1?}; retry later, or allow more time"
+        );
+        Self::new(Reason::QueueFull, message)
+    }
+
+    pub(crate) fn caused_by(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// Attaches what the ledger saw, if this is the engine running into a limit.
+    pub(crate) fn short_of(self, shortage: Option<ByteCount>) -> Self {
+        match shortage {
+            Some(need) if self.reason == Reason::DeviceLimit => {
+                self.caused_by(Cause::Shortage(need))
+            }
+            _ => self,
+        }
+    }
+
+    pub(crate) fn shortage(&self) -> Option<ByteCount> {
+        match self.cause {
+            Cause::Shortage(need) => Some(need),
+            _ => None,
+        }
+    }
+
+    /// Whether loading the same files would fail in the same way.
+    pub(crate) fn is_lasting(&self) -> bool {
+        use Reason::{DamagedModel, DeviceLimit, DeviceNotFound, Internal, Unsupported};
+        self.cause == Cause::Plain
+            && matches!(
+                self.reason,
+                DamagedModel | DeviceLimit | DeviceNotFound | Internal | Unsupported
+            )
+    }
+
+    fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());
         let message = format!("a bug in Pteron: {}", text.unwrap_or("a panic"));
@@ -93,7 +160,8 @@ impl From<pteron_graph::Error> for Error {
             ErrorKind::Exhausted => Reason::DeviceLimit,
             // A caller that went away hears nothing, which leaves only the one whose time ran out.
             ErrorKind::Cancelled => Reason::DeadlineExceeded,
-            ErrorKind::DeviceLost | ErrorKind::Internal => Reason::Internal,
+            ErrorKind::DeviceLost => Reason::DeviceLost,
+            ErrorKind::Internal => Reason::Internal,
         };
         Self::new(reason, error.to_string())
     }
@@ -101,7 +169,7 @@ impl From<pteron_graph::Error> for Error {
 
 impl From<pteron_devices::Exhausted> for Error {
     fn from(error: pteron_devices::Exhausted) -> Self {
-        Self::new(Reason::DeviceLimit, error.to_string())
+        Self::new(Reason::DeviceLimit, error.to_string()).caused_by(Cause::Passing)
     }
 }
 
@@ -112,6 +180,11 @@ impl From<tokio::task::JoinError> for Error {
             Self::panicked,
         )
     }
+}
+
+/// Turns a panic into the failure of one piece of work.
+pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
 }
 
 /// A client's text as a message shows it: quoted, escaped and cut short.

@@ -1,61 +1,35 @@
 //! A device's queue, and the threads that take calls from it.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 use std::{mem, thread};
 
-use pteron_devices::Account;
-use pteron_runtime::{Call, Device, Lane};
-use pteron_tensor::EValue;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
+use pteron_devices::{Account, Owner};
+use pteron_runtime::{Device, Lane};
+use tokio::runtime;
+use tokio::sync::oneshot;
 
-use crate::session::Turn;
-use crate::{Error, Reason, Result};
+use crate::error::contain;
+use crate::job::{self, Job, Outcome, Work};
+use crate::policy::{self, FairQueue, Priority};
+use crate::replica::Replica;
+use crate::version::VersionId;
+use crate::{Error, Reason, Result, lock};
 
 const STACK_SIZE: usize = 16 << 20;
 
-/// Tells the models apart, so that they can take turns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ModelId(pub(crate) usize);
-
-/// A call, and the terms on which it waits.
-pub(crate) struct Work {
-    pub(crate) model: ModelId,
-    pub(crate) call: Call,
-    pub(crate) deadline: Option<Instant>,
-    /// Its place in its model's queue, given up when it starts to run.
-    pub(crate) place: Option<OwnedSemaphorePermit>,
-    pub(crate) turn: Option<Turn>,
-}
-
-/// How a call ended, and its hold on its session.
-pub(crate) type Outcome = (Result<Finished>, Option<Turn>);
-
-pub(crate) struct Finished {
-    pub(crate) outputs: Vec<EValue>,
-    pub(crate) started: Instant,
-    pub(crate) compute: Duration,
-}
-
-struct Job {
-    ticket: u64,
-    work: Work,
-    reply: oneshot::Sender<Outcome>,
-}
-
 enum Task {
-    Run(Job),
+    /// Calls of one model, and whether more of its calls are waiting.
+    Run(VersionId, Vec<Job>, bool),
     /// Answered by dropping the senders.
     Shrink(Vec<oneshot::Sender<()>>),
 }
 
 #[derive(Default)]
 struct State {
-    /// The models with waiting calls, in the order of their turns. No queue is empty.
-    turns: VecDeque<(ModelId, VecDeque<Job>)>,
+    waiting: FairQueue<VersionId, Job>,
     /// For each lane, who waits for it to give its arena back.
     shrink: Vec<Vec<oneshot::Sender<()>>>,
     tickets: u64,
@@ -66,26 +40,37 @@ struct State {
 struct Queue {
     state: Mutex<State>,
     wake: Condvar,
+    /// The expected nanoseconds of the calls that wait or run.
+    backlog: AtomicU64,
 }
 
 /// The lanes of one device. Their threads end when this is dropped.
-pub(crate) struct Lanes(Arc<Queue>);
+pub(crate) struct Lanes {
+    queue: Arc<Queue>,
+    count: u32,
+}
 
 impl Lanes {
-    pub(crate) fn start(device: &Arc<dyn Device>, account: impl Fn() -> Account) -> Result<Self> {
-        let lanes = Self(Arc::default());
+    pub(crate) fn start(device: &Arc<dyn Device>, owner: impl Fn(usize) -> Owner) -> Result<Self> {
+        let count = device.lane_count();
+        let lanes = Self {
+            queue: Arc::default(),
+            count: count as u32,
+        };
         let (report, reports) = mpsc::channel();
 
-        let count = device.lane_count();
-        lanes.0.lock().shrink.resize_with(count, Vec::new);
+        lock(&lanes.queue.state).shrink.resize_with(count, Vec::new);
         for index in 0..count {
-            let (device, account) = (device.clone(), account());
-            let (queue, report) = (lanes.0.clone(), report.clone());
+            let (device, owner, runtime) =
+                (device.clone(), owner(index), runtime::Handle::current());
+            let (queue, report) = (lanes.queue.clone(), report.clone());
             let serve = move || {
-                let lane = contain(|| Ok(device.open_lane(account)?));
+                // So that deadlines are read from the clock that set them.
+                let _clock = runtime.enter();
+                let lane = contain(|| Ok(device.open_lane(owner.account().clone())?));
                 let _ = report.send(lane.as_ref().err().cloned());
                 if let Ok(mut lane) = lane {
-                    queue.serve(index, &mut *lane);
+                    queue.serve(index, &mut *lane, owner.account());
                 }
             };
 
@@ -104,15 +89,26 @@ impl Lanes {
 
     /// Waits for a lane to run the call. Dropping the future takes it off the queue, or stops it.
     pub(crate) async fn run(&self, work: Work) -> Outcome {
-        let (reply, answer) = oneshot::channel();
-        let _ticket = self.0.push(work, reply);
-        let lost = |_| {
-            (
-                Err(Error::new(Reason::Internal, "the lane dropped the call")),
-                None,
-            )
-        };
-        answer.await.unwrap_or_else(lost)
+        let (job, answer) = Job::new(work);
+        let _ticket = self.queue.push(job);
+        let dropped = || Error::new(Reason::Internal, "the lane dropped the call");
+        answer.await.unwrap_or_else(|_| (Err(dropped()), None))
+    }
+
+    /// The work that each lane has yet to do.
+    pub(crate) fn backlog(&self) -> Duration {
+        Duration::from_nanos(self.queue.backlog.load(Relaxed)) / self.count
+    }
+
+    /// How long a new call would take to be answered, if it would queue behind its model's others.
+    pub(crate) fn expected_time(&self, replica: &Replica, priority: Priority) -> Option<Duration> {
+        let (activity, state) = (replica.activity(), lock(&self.queue.state));
+        let ahead = state.waiting.ahead(replica.version_id, priority) as u32;
+        (ahead > 0).then(|| {
+            let own = activity.cost * ahead / self.count;
+            policy::expected_wait(own, self.backlog(), state.waiting.models_waiting())
+                + activity.latency
+        })
     }
 
     /// Has every lane give its arena back, once its present call is over.
@@ -122,8 +118,8 @@ impl Lanes {
             waiters.push(sender);
             receiver
         };
-        let asked: Vec<_> = self.0.lock().shrink.iter_mut().map(ask).collect();
-        self.0.wake.notify_all();
+        let asked: Vec<_> = lock(&self.queue.state).shrink.iter_mut().map(ask).collect();
+        self.queue.wake.notify_all();
         for done in asked {
             let _ = done.await;
         }
@@ -132,48 +128,49 @@ impl Lanes {
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        self.0.lock().closed = true;
-        self.0.wake.notify_all();
+        lock(&self.queue.state).closed = true;
+        self.queue.wake.notify_all();
     }
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    fn push(&self, job: Job) -> Ticket<'_> {
+        let (version, priority) = (job.replica().version_id, job.priority());
+        let cost = (job.replica().activity().cost.as_nanos() as u64).max(1000);
+        self.backlog.fetch_add(cost, Relaxed);
 
-    fn push(&self, work: Work, reply: oneshot::Sender<Outcome>) -> Ticket<'_> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.tickets += 1;
-        let (model, ticket) = (work.model, state.tickets);
-
-        let job = Job {
-            ticket,
-            work,
-            reply,
-        };
-        match state.turns.iter_mut().find(|turn| turn.0 == model) {
-            Some((_, jobs)) => jobs.push_back(job),
-            None => state.turns.push_back((model, [job].into())),
-        }
+        let number = state.tickets;
+        state.waiting.push(version, priority, number, job);
         drop(state);
 
         self.wake.notify_one();
-        Ticket(self, model, ticket)
+        Ticket {
+            queue: self,
+            version,
+            priority,
+            number,
+            cost,
+        }
     }
 
     fn next(&self, lane: usize) -> Option<Task> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         while !state.closed {
             if !state.shrink[lane].is_empty() {
                 return Some(Task::Shrink(mem::take(&mut state.shrink[lane])));
             }
-            if let Some((model, mut jobs)) = state.turns.pop_front() {
-                let job = jobs.pop_front();
-                if !jobs.is_empty() {
-                    state.turns.push_back((model, jobs));
-                }
-                return job.map(Task::Run);
+            if let Some((version, first)) = state.waiting.pop() {
+                let mut jobs = state.waiting.take(version, first.max_batch() - 1, |job| {
+                    first.batches_with(job)
+                });
+                jobs.insert(0, first);
+                return Some(Task::Run(
+                    version,
+                    jobs,
+                    state.waiting.ahead(version, Priority::Low) > 0,
+                ));
             }
             state = self
                 .wake
@@ -183,10 +180,13 @@ impl Queue {
         None
     }
 
-    fn serve(&self, index: usize, lane: &mut dyn Lane) {
+    fn serve(&self, index: usize, lane: &mut dyn Lane, account: &Account) {
         while let Some(task) = self.next(index) {
             match task {
-                Task::Run(job) => job.run(lane),
+                Task::Run(version, jobs, others_wait) => {
+                    let time = job::run(jobs, others_wait, lane, account);
+                    lock(&self.state).waiting.charge(version, time);
+                }
                 Task::Shrink(_waiters) => {
                     let _ = catch_unwind(AssertUnwindSafe(|| lane.shrink()));
                 }
@@ -196,54 +196,20 @@ impl Queue {
 }
 
 /// Takes its job off the queue when dropped, if no lane has taken it.
-struct Ticket<'a>(&'a Queue, ModelId, u64);
+struct Ticket<'a> {
+    queue: &'a Queue,
+    version: VersionId,
+    priority: Priority,
+    number: u64,
+    cost: u64,
+}
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        let Self(queue, model, ticket) = *self;
-        let turns = &mut queue.lock().turns;
-        if let Some(turn) = turns.iter().position(|turn| turn.0 == model) {
-            let jobs = &mut turns[turn].1;
-            if let Ok(position) = jobs.binary_search_by_key(&ticket, |job| job.ticket) {
-                jobs.remove(position);
-            }
-            if jobs.is_empty() {
-                turns.remove(turn);
-            }
-        }
+        self.queue.backlog.fetch_sub(self.cost, Relaxed);
+        // Bound, so that it is dropped after the lock: it may be the last to hold a model.
+        let _job = lock(&self.queue.state)
+            .waiting
+            .remove(self.version, self.priority, self.number);
     }
-}
-
-impl Job {
-    fn run(self, lane: &mut dyn Lane) {
-        let Self { work, reply, .. } = self;
-        drop(work.place);
-        let mut turn = work.turn;
-
-        let expired = || work.deadline.is_some_and(|end| Instant::now() >= end);
-        let cancelled = || reply.is_closed() || expired();
-        let result = contain(|| {
-            if cancelled() {
-                return Err(timed_out());
-            }
-            let started = Instant::now();
-            let outputs = lane.run(work.call, turn.as_mut().and_then(Turn::state), &cancelled)?;
-            turn.iter_mut().for_each(Turn::owe_reply);
-            Ok(Finished {
-                outputs,
-                started,
-                compute: started.elapsed(),
-            })
-        });
-        let _ = reply.send((result, turn));
-    }
-}
-
-pub(crate) fn timed_out() -> Error {
-    Error::new(Reason::DeadlineExceeded, "the request's timeout has passed")
-}
-
-/// Turns a panic into the failure of one call.
-pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
 }

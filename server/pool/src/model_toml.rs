@@ -1,11 +1,12 @@
 use serde::Deserialize;
 
-use crate::{Error, Result};
+use crate::policy::VersionPolicy;
+use crate::{Error, MAX_BATCH, Result};
 
 pub(crate) const FILE_NAME: &str = "model.toml";
 
-/// A model's optional settings. All of them concern its default method.
-#[derive(Debug, Default, PartialEq, Deserialize)]
+/// A model's optional settings. The names and labels are those of its default method.
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ModelToml {
     /// Aliases, by position.
@@ -13,16 +14,33 @@ pub(crate) struct ModelToml {
     pub(crate) outputs: Vec<String>,
     /// What each position on the last axis of the first output stands for.
     pub(crate) labels: Vec<String>,
+    /// The only device that it may run on.
+    pub(crate) device: Option<String>,
+    /// The device that it goes to if it fits there.
+    pub(crate) prefer_device: Option<String>,
+    pub(crate) max_batch: Option<usize>,
+    pub(crate) versions: Option<VersionPolicy>,
 }
 
 impl ModelToml {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         let text = str::from_utf8(bytes).map_err(|_| refuse("save it as UTF-8"))?;
-        toml::from_str(text).map_err(|error| {
+        let settings: Self = toml::from_str(text).map_err(|error| {
             let before = &bytes[..error.span().map_or(0, |span| span.start)];
             let line = before.split(|&byte| byte == b'\n').count();
             refuse(&format!("line {line}: {}", error.message()))
-        })
+        })?;
+
+        if settings
+            .max_batch
+            .is_some_and(|most| !(1..=MAX_BATCH).contains(&most))
+        {
+            return Err(refuse(&format!("max_batch must be from 1 to {MAX_BATCH}")));
+        }
+        if settings.device.is_some() && settings.prefer_device.is_some() {
+            return Err(refuse("give either device or prefer_device"));
+        }
+        Ok(settings)
     }
 }
 

@@ -1,123 +1,176 @@
-//! An open device, and the copy of a model that lives on it.
+//! The copy of a model that lives on one device.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
-use pteron_devices::{Account, ByteCount, DeviceId, DeviceMemoryManager, MemoryKind};
-use pteron_runtime::{Call, Device, Model, Prepared};
+use pteron_devices::{ByteCount, Owner};
+use pteron_runtime::{Call, Model, Prepared};
 use pteron_tensor::EValue;
-use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
-use crate::lanes::{Lanes, ModelId, Work, contain};
-use crate::{Description, Engine, Reason, Result, Source};
+use crate::device::OpenDevice;
+use crate::error::contain;
+use crate::policy::Rank;
+use crate::repository::Source;
+use crate::version::{Version, VersionId};
+use crate::{Description, PlacementNote, Result, lock};
 
-pub(crate) struct OpenDevice {
-    pub(crate) id: DeviceId,
-    pub(crate) manager: DeviceMemoryManager,
-    pub(crate) device: Arc<dyn Device>,
-    pub(crate) lanes: Lanes,
-    /// Models load one at a time, lest two that would each fit crowd one another out.
-    pub(crate) loading: Mutex<()>,
-}
-
-impl OpenDevice {
-    pub(crate) fn name(&self) -> &str {
-        &self.manager.descriptor(self.id).name
-    }
-
-    /// The memory that is free, or that [`Self::make_room`] would free.
-    pub(crate) fn available(&self) -> ByteCount {
-        let usage = self.manager.usage(self.id);
-        let kept = usage.total().saturating_sub(usage.of(MemoryKind::Arena));
-        self.manager.descriptor(self.id).limit.saturating_sub(kept)
-    }
-
-    /// Frees the memory that can be had again later, and says whether there was any.
-    pub(crate) async fn make_room(&self) -> bool {
-        let arenas = self.manager.usage(self.id).of(MemoryKind::Arena);
-        if arenas > ByteCount::ZERO {
-            self.lanes.shrink().await;
-        }
-        arenas > ByteCount::ZERO
-    }
-
-    fn account(&self) -> Account {
-        self.manager.account(self.id)
-    }
-}
-
-/// A model that is compiled for one device. A request's handle keeps it alive.
 pub(crate) struct Replica {
-    pub(crate) description: Arc<Description>,
+    /// Before `owner`, so that it is dropped first and is no leak.
     pub(crate) model: Arc<dyn Model>,
+    pub(crate) owner: Owner,
+    pub(crate) description: Arc<Description>,
+    pub(crate) device: Arc<OpenDevice>,
+    pub(crate) version: Weak<Version>,
+    pub(crate) version_id: VersionId,
+    pub(crate) source: Arc<Source>,
+    pub(crate) rank: Rank,
+    /// Whether it may get requests that name no device.
+    pub(crate) takes_any: bool,
+    pub(crate) placement: Vec<PlacementNote>,
+    /// The size of one session's state.
+    pub(crate) state_size: ByteCount,
+    pub(crate) activity: Mutex<Activity>,
     /// Held while a plan compiles, so that requests that need the same plan share it.
-    compiling: Arc<Mutex<()>>,
+    pub(crate) compiling: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Activity {
+    pub(crate) handles: usize,
+    /// Those of the handles that won't go by waiting.
+    pub(crate) holds: usize,
+    pub(crate) last_used: Instant,
+    /// A moving average of a run's time, zero until there has been one.
+    pub(crate) latency: Duration,
+    /// The same for each call's share of its run.
+    pub(crate) cost: Duration,
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self {
+            handles: 0,
+            holds: 0,
+            last_used: Instant::now(),
+            latency: Duration::ZERO,
+            cost: Duration::ZERO,
+        }
+    }
+}
+
+impl Activity {
+    /// Zero while the replica is in use.
+    pub(crate) fn unused(&self) -> Duration {
+        match self.handles {
+            0 => self.last_used.elapsed(),
+            _ => Duration::ZERO,
+        }
+    }
 }
 
 impl Replica {
-    pub(crate) async fn load(
-        source: &Source,
-        engine: &Arc<Engine>,
-        on: &OpenDevice,
-    ) -> Result<Self> {
-        let (source, engine) = (source.clone(), engine.clone());
-        let (device, account) = (on.device.clone(), on.account());
-
-        let load = move || {
-            let (program, description) = source.read(&engine, &account)?;
-            (engine.release_freed_memory)();
-            Ok(Self {
-                description: Arc::new(description),
-                model: device.load(program, account, &Default::default())?,
-                compiling: Arc::default(),
-            })
-        };
-        spawn_blocking(load).await?
+    pub(crate) fn activity(&self) -> Activity {
+        *lock(&self.activity)
     }
 
-    /// Runs each method once, so that the first real call is as quick as the rest.
-    pub(crate) async fn warm_up(&self, id: ModelId, on: &OpenDevice) -> Result<()> {
-        for method in 0..self.description.methods.len() {
-            let model = self.model.clone();
-            let Some(inputs) = spawn_blocking(move || model.warm_up_inputs(method)).await? else {
-                continue;
-            };
+    /// For a request.
+    pub(crate) fn handle(self: &Arc<Self>) -> Handle {
+        Handle::new(self, false)
+    }
 
-            let run = async {
-                let work = Work {
-                    model: id,
-                    call: self.prepare(method, &inputs).await?,
-                    deadline: None,
-                    place: None,
-                    turn: None,
-                };
-                on.lanes.run(work).await.0
-            };
-            // Zeros need not be inputs that the method accepts.
-            if let Err(error) = run.await
-                && error.reason != Reason::InvalidInput
-            {
-                return Err(error);
-            }
-        }
-        Ok(())
+    /// For a session, or whatever else must not be waited for.
+    pub(crate) fn hold(self: &Arc<Self>) -> Handle {
+        Handle::new(self, true)
+    }
+
+    pub(crate) fn record_run(&self, time: Duration, calls: usize) {
+        let blend = |mean: Duration, sample| match mean.is_zero() {
+            true => sample,
+            false => (mean * 7 + sample) / 8,
+        };
+        let mut activity = lock(&self.activity);
+        activity.latency = blend(activity.latency, time);
+        activity.cost = blend(activity.cost, time / calls as u32);
     }
 
     /// Checks the inputs and finds their plan, which is compiled off this thread if need be.
-    pub(crate) async fn prepare(&self, method: usize, inputs: &[EValue]) -> Result<Call> {
+    pub(crate) async fn prepare(
+        self: &Arc<Self>,
+        method: usize,
+        inputs: &[EValue],
+    ) -> Result<Call> {
         if let Prepared::Ready(call) = contain(|| Ok(self.model.prepare(method, inputs)?))? {
             return Ok(call);
         }
 
         let turn = self.compiling.clone().lock_owned().await;
-        let (model, inputs) = (self.model.clone(), inputs.to_vec());
-        let compile = move || {
+        let inputs = inputs.to_vec();
+        self.off_thread(move |model| {
             let _turn = turn;
-            match model.prepare(method, &inputs)? {
-                Prepared::Ready(call) => Ok(call),
-                Prepared::NeedsPlan => model.specialize(method, &inputs),
-            }
-        };
-        Ok(spawn_blocking(compile).await??)
+            Ok(match model.prepare(method, &inputs)? {
+                Prepared::Ready(call) => call,
+                Prepared::NeedsPlan => model.specialize(method, &inputs)?,
+            })
+        })
+        .await
+    }
+
+    /// Does blocking work that leases from the model's account.
+    pub(crate) async fn off_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&dyn Model) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let replica = self.handle();
+        spawn_blocking(move || replica.watching(work)).await?
+    }
+
+    pub(crate) fn watching<T>(&self, work: impl FnOnce(&dyn Model) -> Result<T>) -> Result<T> {
+        let watch = self.owner.account().watch();
+        contain(|| work(&*self.model)).map_err(|error| {
+            self.device.note(&error);
+            error.short_of(watch.shortage())
+        })
+    }
+}
+
+/// Keeps a replica alive, and marks it as in use.
+pub(crate) struct Handle {
+    replica: Arc<Replica>,
+    holds: bool,
+}
+
+impl Handle {
+    fn new(replica: &Arc<Replica>, holds: bool) -> Self {
+        let mut activity = lock(&replica.activity);
+        activity.handles += 1;
+        activity.holds += usize::from(holds);
+        let replica = replica.clone();
+        Self { replica, holds }
+    }
+}
+
+impl Clone for Handle {
+    fn clone(&self) -> Self {
+        Self::new(&self.replica, self.holds)
+    }
+}
+
+impl Deref for Handle {
+    type Target = Arc<Replica>;
+
+    fn deref(&self) -> &Arc<Replica> {
+        &self.replica
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut activity = lock(&self.replica.activity);
+        activity.handles -= 1;
+        activity.holds -= usize::from(self.holds);
+        activity.last_used = Instant::now();
     }
 }

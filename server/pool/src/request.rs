@@ -1,32 +1,50 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use pteron_runtime::StepTime;
 use pteron_tensor::EValue;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
-use crate::lanes::{Finished, Work, timed_out};
-use crate::replica::Replica;
+use crate::job::{Finished, Mode, Work};
+use crate::loader::Loader;
+use crate::replica::Handle;
+use crate::room::Retries;
 use crate::session::{Turn, lost};
-use crate::slot::{Slot, Version};
-use crate::{Error, Method, Reason, Result};
+use crate::version::{Place, Version};
+use crate::{Error, Method, Priority, Reason, Result, lock};
 
 /// What a request asks of its model. Whatever it leaves out takes its default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms<'a> {
     pub method: Option<&'a str>,
     pub timeout: Option<Duration>,
+    pub priority: Priority,
+    /// Whether to time each step. Such a call shares no batch.
+    pub profile: bool,
+}
+
+/// What a request has been granted.
+pub(crate) struct Admitted {
+    pub(crate) replica: Handle,
+    pub(crate) turn: Option<Turn>,
+    pub(crate) method: usize,
+    pub(crate) place: Place,
+    pub(crate) deadline: Option<Instant>,
 }
 
 /// An admitted request whose model is loaded. It waits for its inputs.
 pub struct Request {
-    pub(crate) slot: Arc<Slot>,
-    pub(crate) replica: Arc<Replica>,
-    pub(crate) method: usize,
-    pub(crate) deadline: Option<Instant>,
-    pub(crate) place: Option<OwnedSemaphorePermit>,
-    pub(crate) record: Record,
-    pub(crate) turn: Option<Turn>,
+    turn: Option<Turn>,
+    replica: Handle,
+    loader: Arc<Loader>,
+    method: usize,
+    mode: Mode,
+    priority: Priority,
+    deadline: Option<Instant>,
+    place: Option<Place>,
+    record: Record,
+    /// Whether it may go to another device if its own fails.
+    pub(crate) may_move: bool,
     /// Whether its session ends once it is answered.
     pub(crate) is_last: bool,
 }
@@ -38,19 +56,49 @@ pub struct Reply {
     /// From the request's arrival until a lane took it.
     pub queue: Duration,
     pub compute: Duration,
+    /// How many calls shared its run.
+    pub batch_size: usize,
+    /// Empty unless [`Terms::profile`] asked for it.
+    pub profile: Vec<StepTime>,
 }
 
 impl Request {
+    pub(crate) fn new(
+        loader: Arc<Loader>,
+        record: Record,
+        terms: Terms<'_>,
+        admitted: Admitted,
+    ) -> Self {
+        Self {
+            turn: admitted.turn,
+            replica: admitted.replica,
+            loader,
+            method: admitted.method,
+            mode: if terms.profile {
+                Mode::Profile
+            } else {
+                Mode::Plain
+            },
+            priority: terms.priority,
+            deadline: admitted.deadline,
+            place: Some(admitted.place),
+            record,
+            may_move: false,
+            is_last: false,
+        }
+    }
+
     pub fn model(&self) -> &str {
-        &self.slot.version.name
+        &self.record.version.name
     }
 
     pub fn version(&self) -> u64 {
-        self.slot.version.number
+        self.record.version.number
     }
 
+    /// Where it is to run, or did.
     pub fn device(&self) -> &str {
-        self.slot.device.name()
+        self.replica.device.name()
     }
 
     pub fn method(&self) -> &Method {
@@ -59,7 +107,7 @@ impl Request {
 
     /// Adds the model's and the method's name to an error.
     pub fn locate(&self, error: Error) -> Error {
-        error.in_method(&self.slot.version.name, &self.method().name)
+        error.in_method(self.model(), &self.method().name)
     }
 
     /// Runs the method on every one of its inputs, in order.
@@ -73,6 +121,8 @@ impl Request {
             outputs: finished.outputs,
             queue,
             compute: finished.compute,
+            batch_size: finished.batch_size,
+            profile: finished.profile,
         })
     }
 
@@ -85,32 +135,57 @@ impl Request {
     }
 
     async fn run(&mut self, inputs: &[EValue]) -> Result<Finished> {
-        match self.attempt(inputs).await {
-            Err(error)
-                if error.reason == Reason::DeviceLimit && self.slot.device.make_room().await =>
+        let (in_session, mut retries) = (self.turn.is_some(), Retries::default());
+        loop {
+            let error = match self.attempt(inputs).await {
+                Ok(finished) => return Ok(finished),
+                Err(error) => error,
+            };
+            if in_session
+                && self
+                    .turn
+                    .as_ref()
+                    .is_none_or(|turn| turn.damage().is_some())
             {
-                self.attempt(inputs).await
+                return Err(lost(&format!("a call failed midway: {error}")));
             }
-            result => result,
+            if error.reason != Reason::DeviceLost || !self.may_move {
+                retries
+                    .after(error, &self.replica, &self.loader.room)
+                    .await?;
+                continue;
+            }
+
+            // A load elsewhere needs the exclusive right that the retries may hold.
+            retries = Retries::default();
+            let replica = self.loader.acquire(&self.record.version, None).await?;
+            if replica.description != self.replica.description {
+                return Err(error);
+            }
+            self.replica = replica;
         }
     }
 
     async fn attempt(&mut self, inputs: &[EValue]) -> Result<Finished> {
+        let call = self.replica.prepare(self.method, inputs).await?;
+        if let Some(turn) = self.turn.take_if(|turn| turn.is_parked()) {
+            let (turn, restored) = turn.restore().await?;
+            self.turn = Some(turn);
+            restored?;
+        }
+
         let work = Work {
-            model: self.slot.version.id,
-            call: self.replica.prepare(self.method, inputs).await?,
+            call,
+            turn: self.turn.take(),
+            replica: self.replica.clone(),
+            mode: self.mode,
+            priority: self.priority,
             deadline: self.deadline,
             place: self.place.take(),
-            turn: self.turn.take(),
         };
-        let in_session = work.turn.is_some();
-        let (result, mut turn) = self.slot.device.lanes.run(work).await;
-        let is_lost = in_session && turn.as_mut().is_none_or(Turn::is_torn);
+        let (result, turn) = self.replica.device.lanes.run(work).await;
         self.turn = turn;
-        result.map_err(|error| match is_lost {
-            true => lost(&format!("a call failed midway: {error}")),
-            false => error,
-        })
+        result
     }
 }
 
@@ -119,7 +194,9 @@ pub(crate) async fn within<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     match deadline {
-        Some(deadline) => timeout_at(deadline, work).await.map_err(|_| timed_out())?,
+        Some(deadline) => timeout_at(deadline, work)
+            .await
+            .map_err(|_| Error::timed_out())?,
         None => work.await,
     }
 }
@@ -146,7 +223,7 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let mut statistics = self.version.statistics();
+        let mut statistics = lock(&self.version.statistics);
         statistics.last_request = Some(SystemTime::now());
         match self.ran.filter(|_| self.answered) {
             Some((queue, compute)) => {

@@ -6,21 +6,34 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use pteron_devices::{Account, ByteCount, Coherence, HybridBuffer, MemoryKind};
 use pteron_runtime::State;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
-use crate::replica::Replica;
+use crate::device::OpenDevice;
+use crate::replica::Handle;
 use crate::session_table::{Key, SessionTable};
-use crate::slot::{Slot, Version};
-use crate::{Error, Reason, lock};
+use crate::version::Version;
+use crate::{Error, Reason, Result, lock};
+
+pub(crate) const DEVICE_FAILED: &str = "its device has failed";
 
 /// What an open session holds.
 pub(crate) struct Contents {
-    pub(crate) slot: Arc<Slot>,
-    pub(crate) replica: Arc<Replica>,
-    /// None for a model that has no state.
-    pub(crate) state: Option<Box<dyn State>>,
+    /// None for a model that has no state. It is leased from the replica, so it is dropped first.
+    pub(crate) state: Option<HybridBuffer<Box<dyn State>>>,
+    pub(crate) replica: Handle,
+}
+
+/// A session as its last turn left it, for those who must not wait for a turn of their own.
+#[derive(Clone)]
+pub(crate) struct Summary {
+    pub(crate) device: Option<Arc<OpenDevice>>,
+    pub(crate) state_size: ByteCount,
+    pub(crate) coherence: Option<Coherence>,
+    last_used: Instant,
 }
 
 pub(crate) struct Live {
@@ -30,44 +43,74 @@ pub(crate) struct Live {
     /// what keeps calls in order.
     contents: Arc<tokio::sync::Mutex<Option<Contents>>>,
     ended: watch::Sender<Option<Error>>,
-    last_used: Mutex<Instant>,
+    summary: Mutex<Summary>,
     table: Weak<SessionTable>,
     _place: OwnedSemaphorePermit,
 }
 
 impl Live {
-    pub(crate) fn new(
+    /// Makes a session, and gives the turn that has to fill it.
+    pub(crate) fn first_turn(
         key: Key,
         version: Arc<Version>,
         table: Weak<SessionTable>,
         place: OwnedSemaphorePermit,
-    ) -> Self {
-        Self {
+    ) -> Turn {
+        let session = Arc::new(Self {
             key,
             version,
             contents: Arc::default(),
             ended: watch::Sender::new(None),
-            last_used: Mutex::new(Instant::now()),
+            summary: Mutex::new(Summary {
+                device: None,
+                state_size: ByteCount::ZERO,
+                coherence: None,
+                last_used: Instant::now(),
+            }),
             table,
             _place: place,
+        });
+        let contents = session.contents.clone().try_lock_owned();
+        Turn::new(session, contents.expect("nobody else has the session yet"))
+    }
+
+    /// Waits until every earlier call is over, and gives the replica for this one.
+    pub(crate) async fn turn(self: Arc<Self>) -> Result<(Handle, Turn)> {
+        let contents = self.contents.clone().lock_owned().await;
+        let turn = Turn::new(self, contents);
+        let ended = turn.session.ended.borrow().clone();
+        match (ended, &*turn.contents) {
+            (None, Some(contents)) => Ok((contents.replica.handle(), turn)),
+            (ended, _) => Err(ended.unwrap_or_else(|| lost("it could not be opened"))),
         }
     }
 
-    /// Waits until every earlier call is over.
-    pub(crate) async fn turn(self: Arc<Self>) -> Result<Turn, Error> {
-        let turn = Turn {
-            contents: self.contents.clone().lock_owned().await,
-            session: self,
-            ends_with: None,
+    /// Moves an idle session's state to the host, leased from `host`, and says whether it did.
+    pub(crate) async fn park(self: Arc<Self>, host: Account) -> bool {
+        let Ok(contents) = self.contents.clone().try_lock_owned() else {
+            return false;
         };
-        let ended = turn.session.ended.borrow().clone();
-        ended.map_or(Ok(turn), Err)
+        let mut turn = Turn::new(self, contents);
+        turn.is_use = false;
+        let park = move || {
+            let Contents { state, replica } = turn.contents.as_mut()?;
+            let save = |state: &dyn State| {
+                let lease = host.reserve(MemoryKind::State, state.size())?;
+                replica.watching(|_| Ok((state.save()?, lease)))
+            };
+            state.as_mut()?.move_to_host(|state| save(&**state)).ok()
+        };
+        matches!(spawn_blocking(park).await, Ok(Some(())))
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        lock(&self.summary).clone()
     }
 
     /// For how long no call has run or waited.
     pub(crate) fn idle_time(&self) -> Option<Duration> {
         let _idle = self.contents.try_lock().ok()?;
-        Some(lock(&self.last_used).elapsed())
+        Some(lock(&self.summary).last_used.elapsed())
     }
 
     /// Refuses every later call with `why`. The state is freed once no call is using it.
@@ -100,43 +143,105 @@ pub(crate) fn lost(why: &str) -> Error {
 /// One call's hold on its session. It goes to the lane with the call, so the next call waits even
 /// if this one's caller has left.
 pub(crate) struct Turn {
-    pub(crate) contents: OwnedMutexGuard<Option<Contents>>,
+    contents: OwnedMutexGuard<Option<Contents>>,
     pub(crate) session: Arc<Live>,
     /// Why the session ends, if the turn is dropped as things stand.
     pub(crate) ends_with: Option<&'static str>,
+    /// Whether it counts against the idle timeout.
+    is_use: bool,
 }
 
 impl Turn {
-    pub(crate) fn state(&mut self) -> Option<&mut dyn State> {
-        self.contents.as_mut()?.state.as_deref_mut()
+    fn new(session: Arc<Live>, contents: OwnedMutexGuard<Option<Contents>>) -> Self {
+        Self {
+            contents,
+            session,
+            ends_with: None,
+            is_use: true,
+        }
     }
 
-    pub(crate) fn is_torn(&mut self) -> bool {
-        self.state().is_some_and(|state| !state.is_intact())
+    pub(crate) fn fill(&mut self, contents: Contents) {
+        *self.contents = Some(contents);
+    }
+
+    pub(crate) fn is_parked(&self) -> bool {
+        self.buffer()
+            .is_some_and(|state| state.coherence() == Coherence::HostOnly)
+    }
+
+    /// Brings the state back to its device. If that fails, it is still on the host.
+    pub(crate) async fn restore(mut self) -> Result<(Self, Result<()>)> {
+        let restore = move || {
+            let mut restored = Ok(());
+            if let Some(Contents {
+                state: Some(state),
+                replica,
+            }) = &mut *self.contents
+            {
+                restored = state.copy_to_device(|saved| {
+                    replica.watching(|model| Ok(model.restore_state(saved)?))
+                });
+            }
+            (self, restored)
+        };
+        Ok(spawn_blocking(restore).await?)
+    }
+
+    /// The state for a call to run on. It must not be parked.
+    pub(crate) fn state_mut(&mut self) -> Option<&mut dyn State> {
+        let state = self.contents.as_mut()?.state.as_mut()?;
+        Some(
+            &mut **state
+                .device_mut()
+                .expect("the state was restored before its call was queued"),
+        )
+    }
+
+    /// Why no call can run on the session any more, if that is so.
+    pub(crate) fn damage(&self) -> Option<&'static str> {
+        let is_torn = self
+            .buffer()
+            .and_then(HybridBuffer::device)
+            .is_some_and(|state| !state.is_intact());
+        match &*self.contents {
+            None => Some("it could not be opened"),
+            Some(contents) if contents.replica.device.is_lost() => Some(DEVICE_FAILED),
+            Some(_) => is_torn.then_some("a call failed after it began to write the state"),
+        }
     }
 
     /// Notes that a call has changed the state, which only its reply can tell the client.
     pub(crate) fn owe_reply(&mut self) {
-        if self.state().is_some() {
+        if self.buffer().is_some() {
             self.ends_with = Some("a call ran, but its reply was not sent");
         }
+    }
+
+    fn buffer(&self) -> Option<&HybridBuffer<Box<dyn State>>> {
+        self.contents.as_ref()?.state.as_ref()
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let why = match self.is_torn() {
-            true => Some("a call failed after it began to write the state"),
-            false if self.contents.is_none() => Some("it could not be opened"),
-            false => self.ends_with,
-        };
-        if let Some(why) = why {
+        if let Some(why) = self.damage().or(self.ends_with) {
             self.session.end(why);
         }
         if self.session.ended.borrow().is_some() {
             *self.contents = None;
         }
-        *lock(&self.session.last_used) = Instant::now();
+
+        let mut summary = lock(&self.session.summary);
+        let replica = self.contents.as_ref().map(|contents| &contents.replica);
+        summary.device = replica.map(|replica| replica.device.clone());
+        summary.state_size = replica
+            .map(|replica| replica.state_size)
+            .unwrap_or_default();
+        summary.coherence = self.buffer().map(HybridBuffer::coherence);
+        if self.is_use {
+            summary.last_used = Instant::now();
+        }
     }
 }
 

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use pteron_devices::{Account, ByteCount, Coherence, DeviceId};
 use tokio::sync::Semaphore;
 
-use crate::session::Live;
-use crate::slot::Version;
+use crate::session::{DEVICE_FAILED, Live, Turn};
+use crate::version::Version;
 use crate::{Error, Quoted, Reason, Result, lock};
 
 const MAX_ID_LENGTH: usize = 256;
@@ -61,7 +62,7 @@ impl SessionTable {
         self: &Arc<Self>,
         version: Arc<Version>,
         id: Option<&SequenceId>,
-    ) -> Result<Arc<Live>> {
+    ) -> Result<Turn> {
         let key = match id {
             Some(id) => sequence_key(&version.name, id)?,
             None => Key::Stream(self.streams.fetch_add(1, Ordering::Relaxed)),
@@ -74,9 +75,9 @@ impl SessionTable {
             let message = format!("{limit} sessions are open; end one, or raise --max-sessions");
             Error::new(Reason::TooManySessions, message)
         })?;
-        let live = Arc::new(Live::new(key.clone(), version, Arc::downgrade(self), place));
-        let _replaced = lock(&self.open).insert(key, live.clone());
-        Ok(live)
+        let turn = Live::first_turn(key.clone(), version, Arc::downgrade(self), place);
+        let _replaced = lock(&self.open).insert(key, turn.session.clone());
+        Ok(turn)
     }
 
     pub(crate) fn find(&self, model: &str, id: &SequenceId) -> Result<Arc<Live>> {
@@ -103,9 +104,36 @@ impl SessionTable {
         lock(&self.open).values().cloned().collect()
     }
 
-    pub(crate) fn end_idle(&self) {
+    /// How much state could move from `device` to the host.
+    pub(crate) fn idle_state(&self, device: DeviceId) -> ByteCount {
+        self.movable(device)
+            .map(|(_, live)| live.summary().state_size)
+            .sum()
+    }
+
+    /// Moves the longest-idle session's state from `device` to the host, and says whether it did.
+    pub(crate) async fn park_one(&self, device: DeviceId, host: &Account) -> bool {
+        match self.movable(device).max_by_key(|(idle, _)| *idle) {
+            Some((_, live)) => live.park(host.clone()).await,
+            None => false,
+        }
+    }
+
+    fn movable(&self, device: DeviceId) -> impl Iterator<Item = (Duration, Arc<Live>)> {
+        self.all().into_iter().filter_map(move |live| {
+            let summary = live.summary();
+            let is_there =
+                summary.device?.id == device && summary.coherence? != Coherence::HostOnly;
+            Some((live.idle_time().filter(|_| is_there)?, live))
+        })
+    }
+
+    /// Ends the sessions that have been idle for too long, and those whose device has failed.
+    pub(crate) fn end_stale(&self) {
         for live in self.all() {
-            if live.idle_time().is_some_and(|idle| idle >= self.timeout) {
+            if live.summary().device.is_some_and(|device| device.is_lost()) {
+                live.end(DEVICE_FAILED);
+            } else if live.idle_time().is_some_and(|idle| idle >= self.timeout) {
                 let timeout = self.timeout;
                 live.end(&format!("it was idle for {timeout:?} (--session-timeout)"));
             }

@@ -25,7 +25,10 @@ pub struct Statistics {
     pub queue: Tally,
     /// The part of `success` on the lane.
     pub compute: Tally,
+    /// Runs on a lane that answered a request. A batch is one.
+    pub runs: u64,
     pub last_request: Option<SystemTime>,
     pub loads: Tally,
     pub failed_loads: Tally,
+    pub evictions: u64,
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use config::{Environment, File, FileFormat, Map};
-use pteron_devices::{ByteCount, DeviceSpec};
-use pteron_pool::PoolOptions;
+use pteron_devices::{ByteCount, DeviceSpec, MemoryCap};
+use pteron_pool::{MAX_BATCH, PoolOptions};
 use pteron_proto::DEFAULT_MAX_MESSAGE_SIZE;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -15,12 +15,17 @@ use tracing::level_filters::LevelFilter;
 
 const PREFIX: &str = "PTERON_";
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 18] = [
     "repository",
     "grpc",
     "http",
     "load",
+    "poll",
     "device",
+    "cpu_fallback",
+    "memory_pressure",
+    "memory_wait",
+    "max_batch",
     "threads",
     "max_queue",
     "max_sessions",
@@ -53,8 +58,18 @@ pub struct Config {
     pub http: SocketAddr,
     #[serde(deserialize_with = "load")]
     pub load: Load,
+    #[serde(deserialize_with = "duration")]
+    pub poll: Duration,
     #[serde(deserialize_with = "devices")]
     pub device: Vec<DeviceSpec>,
+    #[serde(deserialize_with = "switch")]
+    pub cpu_fallback: bool,
+    #[serde(deserialize_with = "percentage")]
+    pub memory_pressure: f64,
+    #[serde(deserialize_with = "duration")]
+    pub memory_wait: Duration,
+    #[serde(deserialize_with = "count::<_, { MAX_BATCH }>")]
+    pub max_batch: usize,
     #[serde(deserialize_with = "count::<_, 1024>")]
     pub threads: usize,
     #[serde(deserialize_with = "count::<_, 1_000_000>")]
@@ -87,7 +102,12 @@ impl Default for Config {
             grpc: ([127, 0, 0, 1], 8001).into(),
             http: ([127, 0, 0, 1], 8000).into(),
             load: Load::Eager,
+            poll: pool.poll,
             device: pool.devices,
+            cpu_fallback: pool.cpu_fallback,
+            memory_pressure: pool.memory_pressure,
+            memory_wait: pool.memory_wait,
+            max_batch: pool.max_batch,
             threads: pool.threads,
             max_queue: pool.max_queue,
             max_sessions: pool.max_sessions,
@@ -143,6 +163,12 @@ impl Config {
             max_queue: self.max_queue,
             max_sessions: self.max_sessions,
             session_timeout: self.session_timeout,
+            cpu_fallback: self.cpu_fallback,
+            memory_pressure: self.memory_pressure,
+            memory_wait: self.memory_wait,
+            max_batch: self.max_batch,
+            poll: self.poll,
+            eager: self.load == Load::Eager,
             warm_up: true,
         }
     }
@@ -187,6 +213,21 @@ fn load<'de, D: Deserializer<'de>>(from: D) -> Result<Load, D::Error> {
         "eager" => Ok(Load::Eager),
         "lazy" => Ok(Load::Lazy),
         _ => Err("expected eager or lazy"),
+    })
+}
+
+fn switch<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    from_text(from, |text| match text.to_ascii_lowercase().as_str() {
+        "on" | "true" => Ok(true),
+        "off" | "false" => Ok(false),
+        _ => Err("expected on or off"),
+    })
+}
+
+fn percentage<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    from_text(from, |text| match text.parse() {
+        Ok(MemoryCap::Percent(share)) => Ok(share),
+        _ => Err("expected a share above 0% and up to 100%"),
     })
 }
 

@@ -1,4 +1,4 @@
-//! One readiness flag behind both ServerReady and the standard gRPC health service.
+//! The flags behind ServerLive, ServerReady and the standard gRPC health service.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +12,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 const SERVICES: [&str; 3] = ["", v2::SERVICE_NAME, native::SERVICE_NAME];
 
 pub(crate) struct Health {
+    live: AtomicBool,
     ready: AtomicBool,
     reporter: HealthReporter,
 }
@@ -20,6 +21,7 @@ impl Health {
     /// Starts as not ready.
     pub(crate) async fn new() -> Self {
         let health = Self {
+            live: AtomicBool::new(true),
             ready: AtomicBool::new(false),
             reporter: HealthReporter::new(),
         };
@@ -29,6 +31,15 @@ impl Health {
 
     pub(crate) fn service(&self) -> HealthServer<HealthService> {
         HealthServer::new(HealthService::from_health_reporter(self.reporter.clone()))
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.live.load(Ordering::Relaxed)
+    }
+
+    /// For a server that only a restart can help.
+    pub(crate) fn fail(&self) {
+        self.live.store(false, Ordering::Relaxed);
     }
 
     pub(crate) fn is_ready(&self) -> bool {

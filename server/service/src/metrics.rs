@@ -8,7 +8,7 @@ use metrics::{
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use pteron_devices::MemoryKind;
-use pteron_pool::{DeviceStatus, ModelStatus, Pool, Result};
+use pteron_pool::{DeviceStatus, ModelState, ModelStatus, Pool, Result};
 
 use crate::status::classify;
 
@@ -17,6 +17,9 @@ const DURATION: &str = "pteron_request_duration_seconds";
 const WAITING: &str = "pteron_requests_waiting";
 const LOADED: &str = "pteron_model_loaded";
 const LOADS: &str = "pteron_model_loads_total";
+const EVICTIONS: &str = "pteron_model_evictions_total";
+const RUNS: &str = "pteron_model_runs_total";
+const SESSIONS: &str = "pteron_sessions_open";
 const PLANS: &str = "pteron_plans_compiled_total";
 const MEMORY_USED: &str = "pteron_device_memory_used_bytes";
 const MEMORY_LIMIT: &str = "pteron_device_memory_limit_bytes";
@@ -42,12 +45,6 @@ impl Metrics {
                 DURATION,
                 "Time from an answered call's arrival to its reply."
             );
-            describe_gauge!(WAITING, "Requests that wait for a load, a plan or a lane.");
-            describe_gauge!(LOADED, "1 if the model is loaded, and otherwise 0.");
-            describe_counter!(LOADS, "Attempts to load the model, by result.");
-            describe_counter!(PLANS, "Plans compiled for the model, at load and since.");
-            describe_gauge!(MEMORY_USED, "Memory leased on the device, by kind.");
-            describe_gauge!(MEMORY_LIMIT, "The device's memory cap.");
         });
         Self(recorder)
     }
@@ -74,12 +71,25 @@ impl Metrics {
         result
     }
 
+    /// The pool is sampled into a recorder of its own, so that a model that has gone leaves no series.
     pub(crate) fn render(&self, pool: &Pool) -> String {
-        with_local_recorder(&self.0, || {
+        let samples = PrometheusBuilder::new().build_recorder();
+        with_local_recorder(&samples, || {
+            describe_gauge!(WAITING, "Requests that have not begun to run.");
+            describe_gauge!(LOADED, "1 if the model is loaded, and otherwise 0.");
+            describe_counter!(LOADS, "Attempts to load the model, by result.");
+            describe_counter!(EVICTIONS, "Replicas of the model that made way for others.");
+            describe_counter!(RUNS, "Runs that answered calls. A batch is one.");
+            describe_counter!(PLANS, "Plans compiled by the model's present replicas.");
+            describe_gauge!(SESSIONS, "Sessions and sequences that are open.");
+            describe_gauge!(MEMORY_USED, "Memory leased on the device, by kind.");
+            describe_gauge!(MEMORY_LIMIT, "The device's memory cap.");
+
             pool.devices().into_iter().for_each(sample_device);
             pool.models().into_iter().for_each(sample_model);
+            gauge!(SESSIONS).set(pool.sessions().len() as f64);
         });
-        self.0.handle().render()
+        self.0.handle().render() + &samples.handle().render()
     }
 
     /// Folds timings into their buckets, so that they don't pile up when nobody scrapes.
@@ -132,10 +142,18 @@ fn sample_model(model: ModelStatus) {
         ("version", model.version.to_string()),
     ];
     gauge!(WAITING, &labels).set(model.waiting as f64);
-    gauge!(LOADED, &labels).set(u8::from(model.loaded));
-    counter!(PLANS, &labels).absolute(model.plans_compiled);
+    gauge!(LOADED, &labels).set(u8::from(model.state == ModelState::Ready));
+    counter!(PLANS, &labels).absolute(
+        model
+            .replicas
+            .iter()
+            .map(|replica| replica.plans_compiled)
+            .sum(),
+    );
 
     let statistics = model.statistics;
+    counter!(EVICTIONS, &labels).absolute(statistics.evictions);
+    counter!(RUNS, &labels).absolute(statistics.runs);
     for (result, loads) in [
         ("ok", statistics.loads),
         ("failed", statistics.failed_loads),

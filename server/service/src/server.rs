@@ -11,6 +11,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use pteron_pool::Pool;
 use pteron_proto::inference::grpc_inference_service_server::GrpcInferenceServiceServer;
+use pteron_proto::v1::admin_service_server::AdminServiceServer;
 use pteron_proto::v1::model_service_server::ModelServiceServer;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -21,7 +22,7 @@ use tower::util::MapResponseLayer;
 use crate::health::Health;
 use crate::message_limit::MessageLimit;
 use crate::metrics::Metrics;
-use crate::native::Native;
+use crate::native::{Admin, Native};
 use crate::v2::V2;
 use crate::{Config, Load, Shared};
 
@@ -41,6 +42,9 @@ pub enum ServerError {
         address: SocketAddr,
         error: io::Error,
     },
+
+    #[error("every device has failed")]
+    NoDevice,
 
     #[error("the gRPC server failed")]
     Grpc(#[from] tonic::transport::Error),
@@ -87,7 +91,8 @@ impl Server {
         self.config.http
     }
 
-    /// Serves until `stop` ends, and then drains. `on_ready` is called when readiness is gained.
+    /// Serves until `stop` ends or no device is left, and then drains. `on_ready` is called when
+    /// readiness is gained.
     pub async fn run(
         self,
         on_ready: impl FnOnce(),
@@ -106,7 +111,12 @@ impl Server {
                 tracing::info!("ready");
                 on_ready();
             };
-            let mut stop = pin!(stop);
+            let mut stop = pin!(async {
+                tokio::select! {
+                    () = stop => {}
+                    () = shared.pool.until_out_of_service() => shared.health.fail(),
+                }
+            });
             tokio::select! {
                 () = start => stop.await,
                 () = &mut stop => {}
@@ -123,11 +133,15 @@ impl Server {
         };
 
         tokio::select! {
-            result = serve_grpc(self.grpc, shared, closed) => result,
-            result = serve_http(self.http, shared) => Ok(result?),
-            () = shared.pool.maintain() => Ok(()),
-            () = life => Ok(()),
-            () = shared.metrics.tidy_for_ever() => Ok(()),
+            result = serve_grpc(self.grpc, shared, closed) => result?,
+            result = serve_http(self.http, shared) => result?,
+            () = shared.pool.maintain() => {}
+            () = life => {}
+            () = shared.metrics.tidy_for_ever() => {}
+        }
+        match shared.health.is_live() {
+            true => Ok(()),
+            false => Err(ServerError::NoDevice),
         }
     }
 }
@@ -172,6 +186,7 @@ async fn serve_grpc(
         .layer(MapResponseLayer::new(move |reply| limit.reword(reply)))
         .add_service(v2.max_decoding_message_size(limit.bytes()))
         .add_service(native.max_decoding_message_size(limit.bytes()))
+        .add_service(AdminServiceServer::new(Admin(shared.clone())))
         .add_service(shared.health.service())
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)

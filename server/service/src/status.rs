@@ -17,6 +17,7 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
 
     let not_found = |native| (Code::NotFound, native, "NOT_FOUND");
     let exhausted = |native| (Code::ResourceExhausted, native, "RESOURCE_EXHAUSTED");
+    let unavailable = |native| (Code::Unavailable, native, "UNAVAILABLE");
     match reason {
         Reason::InvalidInput => (
             Code::InvalidArgument,
@@ -42,6 +43,8 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, &'static str) {
             Native::DeadlineExceeded,
             "DEADLINE_EXCEEDED",
         ),
+        Reason::DeviceLost => unavailable(Native::DeviceLost),
+        Reason::Unavailable => unavailable(Native::RepositoryUnavailable),
         Reason::Internal => (Code::Internal, Native::Internal, "INTERNAL"),
     }
 }

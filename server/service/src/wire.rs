@@ -1,8 +1,11 @@
-//! What both APIs share in reading and writing tensors.
+//! What both APIs share in reading requests and writing replies.
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use pteron_pool::{Error, Result};
 use pteron_tensor::{DType, Tensor, TensorError, element_count};
+use tonic::metadata::MetadataMap;
 
 /// The most axes that a tensor in a request may have.
 pub const MAX_RANK: usize = 64;
@@ -46,4 +49,20 @@ pub(crate) fn write_shape(shape: &[usize]) -> Vec<i64> {
 /// Protocol buffers can't tell an empty string from an absent one.
 pub(crate) fn unless_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
+}
+
+/// The call's gRPC deadline. tonic enforces it, but the pool has to know it to refuse in time.
+pub(crate) fn grpc_timeout(headers: &MetadataMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
 }

@@ -2,6 +2,7 @@
 
 mod formats;
 mod inputs;
+mod profile;
 mod remote;
 mod summary;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use pteron_devices::DeviceSpec;
 use pteron_pool::{Pool, PoolOptions, Port, Repository, Target, Terms};
+use pteron_runtime::StepTime;
 use pteron_tensor::EValue;
 use tracing::level_filters::LevelFilter;
 
@@ -34,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     method: Option<String>,
 
-    /// The version to call [default: the highest]
+    /// The version to call [default: the model's default]
     #[arg(long, value_name = "N", requires = "server")]
     model_version: Option<u64>,
 
@@ -54,6 +56,10 @@ pub(crate) struct Args {
     /// Print the outputs in full as JSON, in place of a summary
     #[arg(long)]
     json: bool,
+
+    /// Also print the time of each step to standard error, slowest first
+    #[arg(long)]
+    profile: bool,
 }
 
 /// A method's outputs, each with its description.
@@ -65,11 +71,12 @@ pub(crate) fn main(args: Args) -> Result<()> {
     let format = args.output.as_deref().map(Format::of).transpose()?;
 
     let runtime = crate::async_runtime(1)?;
-    let outputs = match &args.server {
+    let (outputs, steps) = match &args.server {
         Some(url) => runtime.block_on(remote::call(url, &args))?,
         None => runtime.block_on(call_here(&args))?,
     };
 
+    profile::write(&mut io::stderr().lock(), steps)?;
     if let Some((path, format)) = args.output.as_ref().zip(format) {
         let save = || anyhow::Ok(std::fs::write(path, format.write(&outputs)?)?);
         save().with_context(|| format!("cannot write {path:?}"))?;
@@ -81,14 +88,13 @@ pub(crate) fn main(args: Args) -> Result<()> {
     }
 }
 
-async fn call_here(args: &Args) -> Result<Outputs> {
+async fn call_here(args: &Args) -> Result<(Outputs, Vec<StepTime>)> {
     let path = Path::new(&args.model);
     ensure!(
         path.is_file(),
         "{path:?} is not a file; give a .pte, or add --server URL to call a model by name"
     );
     let repository = Repository::open(path)?;
-    let model = repository.names().collect::<String>();
 
     let defaults = PoolOptions::default();
     let device = args.device.as_deref().map(str::parse::<DeviceSpec>);
@@ -97,10 +103,13 @@ async fn call_here(args: &Args) -> Result<Outputs> {
             .transpose()?
             .map_or(defaults.devices, |spec| vec![spec]),
         threads: args.threads.map_or(defaults.threads, usize::from),
-        warm_up: false,
+        // One call is never a batch. A cold one would spoil a profile.
+        max_batch: 1,
+        warm_up: args.profile,
         ..defaults
     };
-    let pool = Pool::new(repository, engine(), &options)?;
+    let pool = Pool::open(repository, engine(), options).await?;
+    let model = pool.model_names().concat();
 
     let target = Target {
         model: &model,
@@ -108,11 +117,12 @@ async fn call_here(args: &Args) -> Result<Outputs> {
     };
     let terms = Terms {
         method: args.method.as_deref(),
+        profile: args.profile,
         ..Terms::default()
     };
     let mut request = pool.begin(target, terms).await?;
     let inputs = inputs::read(&request.method().inputs, &args.inputs)?;
     let reply = request.execute(inputs).await?;
     let ports = request.method().outputs.iter().cloned();
-    Ok(ports.zip(reply.outputs).collect())
+    Ok((ports.zip(reply.outputs).collect(), reply.profile))
 }

@@ -4,13 +4,14 @@ use anyhow::{Context, Result, bail};
 use pteron_client::{self as client, Client, ValueKind};
 use pteron_graph::{Axis, TensorMeta, ValueMeta};
 use pteron_pool::{Description, Method, Port};
+use pteron_runtime::StepTime;
 use pteron_tensor::{DType, EValue, Tensor};
 
 use super::{Args, Outputs, inputs};
 
 const TOO_NEW: &str = "the server uses a kind of value that this pteron doesn't know";
 
-pub(super) async fn call(url: &str, args: &Args) -> Result<Outputs> {
+pub(super) async fn call(url: &str, args: &Args) -> Result<(Outputs, Vec<StepTime>)> {
     // The server's limit is the one that its operator chose.
     let client = Client::builder(url).max_message_size(usize::MAX);
     let mut module = client.connect().await?.module(&args.model);
@@ -19,6 +20,9 @@ pub(super) async fn call(url: &str, args: &Args) -> Result<Outputs> {
     }
     if let Some(device) = &args.device {
         module = module.with_device(device);
+    }
+    if args.profile {
+        module = module.with_profile();
     }
 
     let model = module.describe().await?;
@@ -36,9 +40,14 @@ pub(super) async fn call(url: &str, args: &Args) -> Result<Outputs> {
     let reply = module.execute(&method.name, inputs).await?;
 
     let outputs = method.outputs.into_iter().zip(reply.outputs);
-    outputs
-        .map(|(port, value)| Ok((port, receive(value)?)))
-        .collect()
+    let outputs = outputs.map(|(port, value)| Ok((port, receive(value)?)));
+    let steps = reply.profile.into_iter().map(|step| StepTime {
+        operator: step.operator,
+        origin: step.origin,
+        shape: step.shape,
+        time: step.time,
+    });
+    Ok((outputs.collect::<Result<_>>()?, steps.collect()))
 }
 
 fn method(meta: client::MethodMeta) -> Result<Method> {

@@ -100,7 +100,7 @@ fn every_dtype_survives_safetensors_and_json_at_its_extremes() {
         file(&folder, "in.json", b""),
     );
 
-    // The program transposes its inputs, so its printed outputs, transposed again, are its inputs.
+    // The program transposes most of its inputs, so its printed outputs give its inputs back.
     let views = call.inputs.iter().enumerate().map(|(position, value)| {
         let tensor = value.to_tensor().unwrap();
         let names = crate::fixture::DTYPES
@@ -116,12 +116,13 @@ fn every_dtype_survives_safetensors_and_json_at_its_extremes() {
         &safetensors::serialize(views, None).unwrap(),
     );
     let printed = run("dtypes", &[&inputs]).unwrap();
-    let rows = |position| {
+    let rows = |position: usize| {
         let x = &printed[format!("output_{position}")]["data"];
-        (
-            format!("input_{position}"),
-            json!([[x[0], x[2], x[4]], [x[1], x[3], x[5]]]),
-        )
+        let rows = match call.outputs[position].to_tensor().unwrap().shape() {
+            [3, 2] => json!([[x[0], x[2], x[4]], [x[1], x[3], x[5]]]),
+            _ => json!([[x[0], x[1], x[2]], [x[3], x[4], x[5]]]),
+        };
+        (format!("input_{position}"), rows)
     };
     std::fs::write(
         &as_json,

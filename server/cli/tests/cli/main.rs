@@ -4,5 +4,6 @@ mod bad_input;
 mod commands;
 mod fixture;
 mod formats;
+mod pool;
 mod process;
 mod serving;

@@ -4,15 +4,17 @@ use super::fake::{BLOCK, PANIC, Probe, SHORT};
 use super::*;
 
 /// Models `a` and `b`, loaded, with the only lane held by a call to `a`.
-async fn busy_pool(max_queue: usize) -> (Arc<Pool>, Arc<Probe>) {
+pub(crate) async fn busy_pool(max_queue: usize) -> (Arc<Pool>, Arc<Probe>) {
     let probe = Probe::new();
     let program = format!("fake scale=2 probe={}", probe.id);
     let folder = Folder::with(&[("a.pte", &program), ("b.pte", &program)]);
-    let pool = folder.pool_with(PoolOptions {
-        max_queue,
-        warm_up: false,
-        ..PoolOptions::default()
-    });
+    let pool = folder
+        .pool_with(PoolOptions {
+            max_queue,
+            warm_up: false,
+            ..PoolOptions::default()
+        })
+        .await;
     pool.load_all().await;
 
     drop(start(&pool, "a", &[BLOCK]).await);
@@ -44,18 +46,19 @@ async fn a_full_queue_refuses_at_once_and_only_for_its_model() {
 }
 
 #[tokio::test]
-async fn models_take_turns() {
+async fn a_model_that_has_had_the_device_for_long_waits_for_the_others() {
     let (pool, probe) = busy_pool(10).await;
     let mut calls = Vec::new();
     for (name, x) in [("a", 1.0), ("a", 2.0), ("a", 3.0), ("b", 10.0), ("b", 20.0)] {
         calls.push(start(&pool, name, &[x]).await);
     }
 
+    pass_seconds(100).await;
     probe.release();
     for call in calls {
         call.await.unwrap().unwrap();
     }
-    assert_eq!(probe.runs(), [BLOCK, 1.0, 10.0, 2.0, 20.0, 3.0]);
+    assert_eq!(probe.runs(), [BLOCK, 10.0, 20.0, 1.0, 2.0, 3.0]);
 }
 
 #[tokio::test]
@@ -88,7 +91,7 @@ async fn cancelled_and_expired_requests_leave_the_queue_and_never_run() {
 #[tokio::test]
 async fn a_panic_fails_its_call_and_no_other() {
     let folder = Folder::with(&[("m.pte", "fake scale=2")]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     assert_refused(
         call(&pool, "m", PANIC).await,
@@ -116,7 +119,7 @@ async fn a_new_plan_is_compiled_once_while_other_shapes_are_served() {
         "m.pte",
         &format!("fake scale=2 block_plan=1 probe={}", probe.id),
     )]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     pool.load_all().await;
 
     let long = [1.0; SHORT + 1];
@@ -131,31 +134,6 @@ async fn a_new_plan_is_compiled_once_while_other_shapes_are_served() {
     for call in calls {
         assert_eq!(call.await.unwrap(), Ok(2.0));
     }
-    assert_eq!(pool.models()[0].plans_compiled, 2);
-}
-
-#[tokio::test]
-async fn a_request_goes_to_its_pinned_device_or_else_the_highest_priority() {
-    let folder = Folder::with(&[("m.pte", "fake")]);
-    let pool = folder.pool_with(devices(&["cpu", "fake:0"]));
-    let on = async |device| {
-        let request = pool
-            .begin(
-                Target {
-                    device,
-                    ..model("m")
-                },
-                Terms::default(),
-            )
-            .await;
-        request.map(|request| request.device().to_owned())
-    };
-
-    assert_eq!(on(None).await.unwrap(), "fake:0");
-    assert_eq!(on(Some("cpu")).await.unwrap(), "cpu");
-    assert_refused(
-        on(Some("cuda:0")).await,
-        Reason::DeviceNotFound,
-        "the server has: fake:0, cpu",
-    );
+    let replica = &pool.models()[0].replicas[0];
+    assert_eq!((replica.plans_compiled, replica.guard_misses), (2, 1));
 }

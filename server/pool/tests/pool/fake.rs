@@ -2,8 +2,15 @@
 //!
 //! A program such as `fake scale=2 weights=600 arena=100 probe=7` has two methods. `forward`
 //! multiplies a float32 vector by `scale` and adds the number of .ptd files. `echo` returns its
-//! inputs: an int8 tensor, a string and None. With `state=N`, a session has N bytes of state, in
-//! which `forward` sums the first element of every call, and adds the earlier calls' sum to its output.
+//! inputs: an int8 tensor, a string and None.
+//!
+//! | Setting | Effect |
+//! |---|---|
+//! | `state=N` | A session has N bytes, and `forward` adds the first elements of its earlier calls. |
+//! | `weights=N`, `unforeseen=N` | Bytes for the model. Its estimate has only the former. |
+//! | `arena=N`, `arena_each=N` | Bytes for a call, and for each of its elements. |
+//! | `leak=N` | Bytes that are never given back. |
+//! | `batches=1` | Calls of one length share a batch. |
 
 #![allow(
     dead_code,
@@ -12,8 +19,9 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
@@ -22,7 +30,8 @@ use pteron_graph::{
 };
 use pteron_pool::Engine;
 use pteron_runtime::{
-    BackendEntry, Call, Device, Lane, MethodReport, Model, Prepared, Registry, State,
+    BackendEntry, BatchKey, Call, Device, Lane, LoadOptions, MethodReport, Model, Prepared,
+    Registry, State, StepTime,
 };
 use pteron_tensor::{DType, EValue, Tensor};
 use tokio::sync::Semaphore;
@@ -33,6 +42,8 @@ pub(crate) const BLOCK: f32 = -1.0;
 pub(crate) const PANIC: f32 = -2.0;
 /// As a call's first element, it fails the call after it began to write its state.
 pub(crate) const TEAR: f32 = -3.0;
+/// As a call's first element, it is an invalid input that only the lane can find.
+pub(crate) const REFUSED: f32 = -4.0;
 /// Longer vectors need a second plan.
 pub(crate) const SHORT: usize = 4;
 
@@ -44,6 +55,9 @@ pub(crate) struct Probe {
     pub(crate) loads: AtomicUsize,
     /// The first element of each call that reached a lane.
     runs: Mutex<Vec<f32>>,
+    /// The size of each batch of more than one.
+    batches: Mutex<Vec<usize>>,
+    fails_device: AtomicBool,
     blocked: Semaphore,
     released: (Mutex<bool>, Condvar),
 }
@@ -55,6 +69,8 @@ impl Probe {
             id: probes.len(),
             loads: AtomicUsize::new(0),
             runs: Mutex::default(),
+            batches: Mutex::default(),
+            fails_device: AtomicBool::new(false),
             blocked: Semaphore::new(0),
             released: Default::default(),
         });
@@ -75,6 +91,20 @@ impl Probe {
         self.released.1.notify_all();
     }
 
+    /// Undoes [`Self::release`].
+    pub(crate) fn close(&self) {
+        *self.released.0.lock().unwrap() = false;
+    }
+
+    pub(crate) fn batches(&self) -> Vec<usize> {
+        self.batches.lock().unwrap().clone()
+    }
+
+    /// Has the device of the next call fail for good.
+    pub(crate) fn fail_next_device(&self) {
+        self.fails_device.store(true, SeqCst);
+    }
+
     fn block(&self) {
         self.blocked.add_permits(1);
         let (released, changed) = &self.released;
@@ -83,8 +113,8 @@ impl Probe {
 }
 
 pub(crate) fn engine() -> Engine {
-    let backend = |name| BackendEntry {
-        name,
+    let backend = BackendEntry {
+        name: "cpu",
         describe: || "fake".into(),
         open: |_| Ok(Arc::new(FakeDevice)),
     };
@@ -92,7 +122,7 @@ pub(crate) fn engine() -> Engine {
         parse,
         operators: vec!["fake::scale".into()],
         delegates: Vec::new(),
-        registry: Registry::new([backend("cpu"), backend("fake")]),
+        registry: Registry::new([backend]),
         release_freed_memory: || {},
     }
 }
@@ -164,7 +194,13 @@ impl Program for FakeProgram {
 #[derive(Clone)]
 struct Settings(HashMap<String, usize>);
 
+type Job = (Settings, Vec<EValue>);
+
 impl Settings {
+    fn of(program: &dyn Program) -> Self {
+        Self(program.methods()[0].operators.iter().cloned().collect())
+    }
+
     fn get(&self, key: &str) -> usize {
         self.0.get(key).copied().unwrap_or_default()
     }
@@ -185,8 +221,8 @@ fn exhausted(error: pteron_devices::Exhausted) -> Error {
 struct FakeDevice;
 
 impl Device for FakeDevice {
-    fn estimate(&self, _: &dyn Program) -> ByteCount {
-        ByteCount::default()
+    fn estimate(&self, program: &dyn Program) -> ByteCount {
+        Settings::of(program).get("weights").into()
     }
 
     fn transfers(&self) -> pteron_runtime::Transfers {
@@ -197,19 +233,22 @@ impl Device for FakeDevice {
         &self,
         program: Arc<dyn Program>,
         account: Account,
-        _: &pteron_runtime::LoadOptions,
+        options: &LoadOptions,
     ) -> Result<Arc<dyn Model>> {
-        let settings = Settings(program.methods()[0].operators.iter().cloned().collect());
+        let settings = Settings::of(&*program);
         settings.probe().loads.fetch_add(1, SeqCst);
         if settings.get("block_load") == 1 {
             settings.probe().block();
         }
-        let weights = account.reserve(MemoryKind::Weights, settings.get("weights").into());
+        std::mem::forget(account.reserve(MemoryKind::Cache, settings.get("leak").into()));
+        let size = settings.get("weights") + settings.get("unforeseen");
+        let weights = account.reserve(MemoryKind::Weights, size.into());
         Ok(Arc::new(FakeModel {
             _weights: weights.map_err(exhausted)?,
             program,
             account,
             settings,
+            max_batch: options.max_batch,
             plans: AtomicU64::new(1),
         }))
     }
@@ -228,6 +267,7 @@ struct FakeModel {
     program: Arc<dyn Program>,
     settings: Settings,
     account: Account,
+    max_batch: usize,
     plans: AtomicU64,
     _weights: Lease,
 }
@@ -238,14 +278,7 @@ impl Model for FakeModel {
     }
 
     fn open_state(&self) -> Result<Box<dyn State>> {
-        let lease = self
-            .account
-            .reserve(MemoryKind::State, self.settings.get("state").into());
-        Ok(Box::new(FakeState {
-            sum: 0.0,
-            torn: false,
-            lease: lease.map_err(exhausted)?,
-        }))
+        self.restore_state(&[0; 4])
     }
 
     fn methods(&self) -> &[MethodMeta] {
@@ -253,13 +286,17 @@ impl Model for FakeModel {
     }
 
     fn prepare(&self, _: usize, inputs: &[EValue]) -> Result<Prepared> {
-        let call = Call::new((self.settings.clone(), inputs.to_vec()));
+        let job = (self.settings.clone(), inputs.to_vec());
         match inputs {
             [] => Err(Error::invalid("input_0 is missing")),
             [EValue::Tensor(x)] if x.len() > SHORT && self.plans_compiled() == 1 => {
                 Ok(Prepared::NeedsPlan)
             }
-            _ => Ok(Prepared::Ready(call)),
+            [EValue::Tensor(x)] if self.settings.get("batches") == 1 => {
+                let key = BatchKey(x.len() as u64);
+                Ok(Prepared::Ready(Call::batched(job, key, self.max_batch)))
+            }
+            _ => Ok(Prepared::Ready(Call::new(job))),
         }
     }
 
@@ -271,8 +308,15 @@ impl Model for FakeModel {
         Ok(Call::new((self.settings.clone(), inputs.to_vec())))
     }
 
-    fn restore_state(&self, _: &[u8]) -> Result<Box<dyn pteron_runtime::State>> {
-        self.open_state()
+    fn restore_state(&self, saved: &[u8]) -> Result<Box<dyn State>> {
+        let lease = self
+            .account
+            .reserve(MemoryKind::State, self.settings.get("state").into());
+        Ok(Box::new(FakeState {
+            sum: f32::from_le_bytes(saved.try_into().unwrap()),
+            torn: false,
+            lease: lease.map_err(exhausted)?,
+        }))
     }
 
     fn guard_misses(&self) -> u64 {
@@ -287,7 +331,7 @@ impl Model for FakeModel {
         MethodReport {
             unbatched: None,
             state: self.settings.get("state").into(),
-            plan: String::new(),
+            plan: "scale".into(),
             weights: self.settings.get("weights").into(),
             arena: self.settings.get("arena").into(),
         }
@@ -327,11 +371,15 @@ impl Lane for FakeLane {
         state: Option<&mut dyn State>,
         _: &dyn Fn() -> bool,
     ) -> Result<Vec<EValue>> {
-        let (settings, inputs) = call.into_job::<(Settings, Vec<EValue>)>().unwrap();
+        let (settings, inputs) = call.into_job::<Job>().unwrap();
         let [EValue::Tensor(input)] = &inputs[..] else {
             return Ok(inputs);
         };
-        let arena = self.0.bytes().max(settings.get("arena").into());
+        if settings.probe().fails_device.swap(false, SeqCst) {
+            return Err(Error::new(ErrorKind::DeviceLost, "the bus fell off"));
+        }
+        let arena = settings.get("arena") + settings.get("arena_each") * input.len();
+        let arena = self.0.bytes().max(arena.into());
         self.0.resize(arena).map_err(exhausted)?;
 
         let elements = input.elements::<f32>().unwrap();
@@ -344,6 +392,7 @@ impl Lane for FakeLane {
         match elements.first() {
             Some(&BLOCK) => settings.probe().block(),
             Some(&PANIC) => panic!("the kernel's own fault"),
+            Some(&REFUSED) => return Err(Error::invalid("input_0 is out of range")),
             Some(0.0) if settings.get("no_zeros") == 1 => {
                 return Err(Error::invalid("input_0 is 0"));
             }
@@ -374,19 +423,28 @@ impl Lane for FakeLane {
         calls: Vec<Call>,
         cancelled: &dyn Fn() -> bool,
     ) -> Vec<Result<Vec<EValue>>> {
-        (calls
+        let jobs: Vec<Job> = calls
             .into_iter()
-            .map(|call| self.run(call, None, cancelled)))
-        .collect()
+            .map(|call| call.into_job().unwrap())
+            .collect();
+        jobs[0].0.probe().batches.lock().unwrap().push(jobs.len());
+        let run = |job| self.run(Call::new(job), None, cancelled);
+        jobs.into_iter().map(run).collect()
     }
 
     fn profile(
         &mut self,
         call: Call,
-        state: Option<&mut dyn pteron_runtime::State>,
+        state: Option<&mut dyn State>,
         cancelled: &dyn Fn() -> bool,
-    ) -> Result<(Vec<EValue>, Vec<pteron_runtime::StepTime>)> {
-        Ok((self.run(call, state, cancelled)?, Vec::new()))
+    ) -> Result<(Vec<EValue>, Vec<StepTime>)> {
+        let step = StepTime {
+            operator: "scale".into(),
+            origin: "fake::scale".into(),
+            shape: vec![1],
+            time: Duration::from_micros(5),
+        };
+        Ok((self.run(call, state, cancelled)?, vec![step]))
     }
 
     fn shrink(&mut self) {

@@ -1,5 +1,4 @@
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use super::fake::Probe;
 use super::*;
@@ -9,7 +8,7 @@ async fn first_requests_share_one_load_that_holds_no_neighbour_up() {
     let probe = Probe::new();
     let slow = format!("fake scale=2 block_load=1 probe={}", probe.id);
     let folder = Folder::with(&[("slow.pte", &slow), ("quick.pte", "fake scale=3")]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     pool.describe("quick", None).await.unwrap();
 
     let first = start(&pool, "slow", &[1.0]).await;
@@ -35,11 +34,11 @@ async fn a_loaded_model_is_warm_even_if_it_refuses_zeros() {
         "m.pte",
         &format!("fake scale=2 no_zeros=1 probe={}", probe.id),
     )]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     pool.load_all().await;
 
     let status = &pool.models()[0];
-    assert!(status.loaded);
+    assert_eq!(status.state, pteron_pool::ModelState::Ready);
     assert_eq!(probe.runs(), [0.0]);
     assert_eq!(
         status.statistics.compute.count + status.statistics.fail.count,
@@ -54,7 +53,7 @@ async fn a_damaged_model_fails_alone_and_is_tried_again_once_it_changes() {
         ("good.pte", "fake scale=2"),
         ("worse.pte", "panic"),
     ]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     pool.load_all().await;
 
     assert_refused(
@@ -83,26 +82,17 @@ async fn a_damaged_model_fails_alone_and_is_tried_again_once_it_changes() {
 }
 
 #[tokio::test]
-async fn a_loaded_model_no_longer_needs_its_file() {
-    let folder = Folder::with(&[("m.pte", "fake scale=2")]);
-    let pool = folder.pool();
-    pool.load_all().await;
-    drop(folder);
-    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
-}
-
-#[tokio::test]
 async fn reading_a_file_is_leased_at_twice_its_size() {
     let folder = Folder::with(&[("m.pte", &format!("{:100}", "fake scale=2"))]);
 
-    let pool = folder.pool_with(devices(&["cpu,memory=199"]));
+    let pool = folder.pool_with(devices(&["cpu,memory=199"])).await;
     assert_refused(
         call(&pool, "m", 1.0).await,
         Reason::DeviceLimit,
-        "200 B more is needed (loading)",
+        "200 B is needed",
     );
 
-    let pool = folder.pool_with(devices(&["cpu,memory=200"]));
+    let pool = folder.pool_with(devices(&["cpu,memory=200"])).await;
     assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
     assert_eq!(used(&pool), 0);
 }
@@ -113,39 +103,36 @@ async fn an_idle_arena_makes_way_for_a_model() {
         ("a.pte", "fake arena=700"),
         ("b.pte", "fake scale=2 weights=600"),
     ]);
-    let pool = folder.pool_with(devices(&["cpu,memory=1000"]));
+    let pool = folder.pool_with(devices(&["cpu,memory=1000"])).await;
 
     call(&pool, "a", 1.0).await.unwrap();
     assert_eq!(used(&pool), 700);
     assert_eq!(call(&pool, "b", 1.0).await, Ok(2.0));
     assert_eq!(used(&pool), 600);
-    assert_refused(
-        call(&pool, "a", 1.0).await,
-        Reason::DeviceLimit,
-        "a.forward: cpu is out of memory",
-    );
+    call(&pool, "a", 1.0).await.unwrap();
+    assert_eq!((&*placed(&pool), used(&pool)), ("a/1@cpu", 700));
 }
 
 #[tokio::test]
-async fn a_model_that_did_not_fit_is_tried_again_but_not_for_every_request() {
+async fn a_model_that_can_never_fit_is_refused_at_once_and_evicts_nothing() {
     let probe = Probe::new();
-    let folder = Folder::with(&[("m.pte", &format!("fake weights=2000 probe={}", probe.id))]);
-    let pool = folder.pool_with(devices(&["cpu,memory=1000"]));
-    tokio::time::pause();
+    let program = format!("fake unforeseen=2000 probe={}", probe.id);
+    let folder = Folder::with(&[("m.pte", &program), ("small.pte", "fake weights=100")]);
+    let pool = folder.pool_with(devices(&["cpu,memory=1000"])).await;
+    call(&pool, "small", 1.0).await.unwrap();
 
-    for (wait, loads) in [(0, 1), (1, 1), (10, 2)] {
-        tokio::time::advance(Duration::from_secs(wait)).await;
+    for _ in 0..3 {
         assert_refused(
             call(&pool, "m", 1.0).await,
             Reason::DeviceLimit,
             "--device cpu,memory=",
         );
-        assert_eq!((probe.loads.load(SeqCst), used(&pool)), (loads, 0));
+        assert_eq!((probe.loads.load(SeqCst), used(&pool)), (1, 100));
     }
 }
 
-#[test]
-fn a_device_that_the_build_lacks_or_that_is_named_twice_is_refused() {
+#[tokio::test]
+async fn a_device_that_the_build_lacks_or_that_is_named_twice_is_refused() {
     for (specs, reason, part) in [
         (
             &["cuda:0"][..],
@@ -158,7 +145,12 @@ fn a_device_that_the_build_lacks_or_that_is_named_twice_is_refused() {
             "cpu is named twice",
         ),
     ] {
-        let pool = Pool::new(Repository::default(), fake::engine(), &devices(specs));
+        let pool = Pool::open(
+            Repository::embedded("m", b"fake", ""),
+            fake::engine(),
+            devices(specs),
+        )
+        .await;
         assert_refused(pool.map(drop), reason, part);
     }
 }

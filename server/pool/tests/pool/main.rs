@@ -1,8 +1,11 @@
 //! The pool, on a fake engine.
 
+mod batching;
 mod calls;
 mod fake;
 mod loading;
+mod placement;
+mod reloading;
 mod repository;
 mod sessions;
 
@@ -35,13 +38,17 @@ impl Folder {
         std::fs::write(self.path(name), text).unwrap();
     }
 
-    fn pool(&self) -> Arc<Pool> {
-        self.pool_with(PoolOptions::default())
+    async fn pool(&self) -> Arc<Pool> {
+        self.pool_with(PoolOptions::default()).await
     }
 
-    fn pool_with(&self, options: PoolOptions) -> Arc<Pool> {
+    async fn pool_with(&self, options: PoolOptions) -> Arc<Pool> {
         let repository = Repository::open(self.0.path()).unwrap();
-        Arc::new(Pool::new(repository, fake::engine(), &options).unwrap())
+        Arc::new(
+            Pool::open(repository, fake::engine(), options)
+                .await
+                .unwrap(),
+        )
     }
 }
 
@@ -90,6 +97,21 @@ async fn pass_seconds(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
     tokio::time::resume();
+}
+
+/// Each replica, as `name/version@device`.
+fn placed(pool: &Pool) -> String {
+    let mut found = Vec::new();
+    for model in pool.models() {
+        let name = format!("{}/{}", model.name, model.version);
+        found.extend(
+            model
+                .replicas
+                .iter()
+                .map(|replica| format!("{name}@{}", replica.device)),
+        );
+    }
+    found.join(" ")
 }
 
 fn used(pool: &Pool) -> u64 {

@@ -17,7 +17,7 @@ async fn every_layout_is_found_and_the_highest_version_is_the_default() {
         ("bad name.pte", ""),
         ("docs/README.md", ""),
     ]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     let found: Vec<_> = pool
         .models()
@@ -73,7 +73,7 @@ async fn links_are_followed_and_a_broken_one_says_so() {
     ] {
         std::os::unix::fs::symlink(elsewhere.path(target), folder.path(link)).unwrap();
     }
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     assert_eq!(call(&pool, "a", 1.0).await, Ok(5.0));
     assert_eq!(call(&pool, "b", 1.0).await, Ok(5.0));
@@ -88,7 +88,9 @@ async fn links_are_followed_and_a_broken_one_says_so() {
 async fn one_file_is_a_repository() {
     let folder = Folder::with(&[("my net.pte", "fake scale=2"), ("other.pte", "")]);
     let repository = Repository::open(&folder.path("my net.pte")).unwrap();
-    let pool = Pool::new(repository, fake::engine(), &PoolOptions::default()).unwrap();
+    let pool = Pool::open(repository, fake::engine(), PoolOptions::default())
+        .await
+        .unwrap();
     assert_eq!(call(&pool, "my_net", 4.0).await, Ok(8.0));
     assert!(!pool.has_model("other"));
 }
@@ -97,7 +99,7 @@ async fn one_file_is_a_repository() {
 async fn a_program_gets_the_data_files_that_are_not_named_after_another() {
     let files = ["a.pte", "a.ptd", "b.pte", "base.ptd", "c/model.pte"];
     let folder = Folder::with(&files.map(|name| (name, "fake")));
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     folder.write("c/late.ptd", "");
 
     for (name, data_files) in [("a", 2.0), ("b", 1.0), ("c", 1.0)] {
@@ -115,17 +117,17 @@ async fn an_ambiguous_model_is_refused_until_it_is_settled() {
         "foreign.onnx",
     ];
     let folder = Folder::with(&files.map(|name| (name, "fake scale=2")));
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     assert_refused(
         call(&pool, "twice", 1.0).await,
         Reason::DamagedModel,
-        "twice/1/ and twice.pte",
+        "twice.pte and twice/1/model.pte",
     );
     assert_refused(
         call(&pool, "two", 1.0).await,
         Reason::DamagedModel,
-        "both a.pte and b.pte",
+        "both two/a.pte and two/b.pte",
     );
     assert_refused(
         call(&pool, "foreign", 1.0).await,
@@ -147,7 +149,7 @@ async fn model_toml_lies_beside_the_program_or_above_its_versions() {
         ("m/2/model.pte", "fake"),
         ("m/2/model.toml", "inputs = ['own']"),
     ]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     for (version, alias) in [(1, "shared"), (2, "own")] {
         let (_, description) = pool.describe("m", Some(version)).await.unwrap();
@@ -169,6 +171,12 @@ async fn a_wrong_model_toml_fails_its_model_and_names_the_fault() {
             "inputs has 2 names, but the method has only 1",
         ),
         ("outputs = ['']", "is empty"),
+        ("max_batch = 0", "max_batch must be from 1 to 1024"),
+        ("versions = 'latest'", "expected versions such as [1, 3]"),
+        (
+            "device = 'cpu'\nprefer_device = 'cpu'",
+            "either device or prefer_device",
+        ),
         (
             "labels = ['a', 'b']",
             "2 labels need an output_0 whose last axis is 2",
@@ -176,7 +184,7 @@ async fn a_wrong_model_toml_fails_its_model_and_names_the_fault() {
     ] {
         let folder = Folder::with(&[("m/model.pte", "fake"), ("m/model.toml", text)]);
         assert_refused(
-            call(&folder.pool(), "m", 1.0).await,
+            call(&*folder.pool().await, "m", 1.0).await,
             Reason::DamagedModel,
             fault,
         );

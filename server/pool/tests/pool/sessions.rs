@@ -30,7 +30,7 @@ async fn step(pool: Arc<Pool>, flags: &str, x: f32) -> Result<f32> {
 #[tokio::test]
 async fn interleaved_sessions_equal_separate_ones_and_other_calls_see_fresh_state() {
     let folder = Folder::with(&[("m.pte", SUM)]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     let a = pool.open_session(model("m")).await.unwrap();
     let b = pool.open_session(model("m")).await.unwrap();
 
@@ -48,7 +48,7 @@ async fn interleaved_sessions_equal_separate_ones_and_other_calls_see_fresh_stat
 async fn a_sequence_runs_in_the_order_of_arrival_even_while_its_model_loads() {
     let probe = Probe::new();
     let folder = Folder::with(&[("m.pte", &format!("{SUM} block_load=1 probe={}", probe.id))]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
 
     let calls = [("s", 1.0), ("", 2.0), ("", 4.0), ("e", 8.0), ("", 16.0)];
     let calls = calls.map(|(flags, x)| tokio::spawn(step(pool.clone(), flags, x)));
@@ -66,7 +66,7 @@ async fn a_sequence_runs_in_the_order_of_arrival_even_while_its_model_loads() {
 #[tokio::test]
 async fn a_sequence_exists_only_after_a_start_that_was_answered() {
     let folder = Folder::with(&[("m.pte", SUM)]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     let step = |flags, x| step(pool.clone(), flags, x);
 
     assert_refused(
@@ -88,7 +88,7 @@ async fn a_sequence_exists_only_after_a_start_that_was_answered() {
 #[tokio::test]
 async fn a_call_that_fails_midway_ends_its_session() {
     let folder = Folder::with(&[("m.pte", SUM)]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     let session = pool.open_session(model("m")).await.unwrap();
 
     assert_refused(
@@ -108,7 +108,7 @@ async fn a_call_that_fails_midway_ends_its_session() {
 async fn a_call_that_takes_effect_after_its_caller_left_ends_its_sequence() {
     let probe = Probe::new();
     let folder = Folder::with(&[("m.pte", &format!("{SUM} probe={}", probe.id))]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     step(pool.clone(), "s", 1.0).await.unwrap();
 
     let running = tokio::spawn(step(pool.clone(), "", BLOCK));
@@ -131,7 +131,7 @@ async fn a_call_that_takes_effect_after_its_caller_left_ends_its_sequence() {
 async fn a_call_that_is_cancelled_before_it_runs_leaves_its_sequence_as_it_was() {
     let probe = Probe::new();
     let folder = Folder::with(&[("m.pte", &format!("{SUM} probe={}", probe.id))]);
-    let pool = folder.pool();
+    let pool = folder.pool().await;
     step(pool.clone(), "s", 1.0).await.unwrap();
     drop(start(&pool, "m", &[BLOCK]).await);
     probe.until_blocked().await;
@@ -148,11 +148,13 @@ async fn a_call_that_is_cancelled_before_it_runs_leaves_its_sequence_as_it_was()
 #[tokio::test]
 async fn sessions_have_a_cap_and_an_idle_timeout() {
     let folder = Folder::with(&[("m.pte", SUM)]);
-    let pool = folder.pool_with(PoolOptions {
-        max_sessions: 2,
-        session_timeout: Duration::from_secs(60),
-        ..PoolOptions::default()
-    });
+    let pool = folder
+        .pool_with(PoolOptions {
+            max_sessions: 2,
+            session_timeout: Duration::from_secs(60),
+            ..PoolOptions::default()
+        })
+        .await;
     let busy = pool.open_session(model("m")).await.unwrap();
     step(pool.clone(), "s", 1.0).await.unwrap();
     assert_refused(

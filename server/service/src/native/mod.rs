@@ -1,16 +1,20 @@
 //! The native API, `pteron.v1`.
 
+mod admin;
 mod session;
 mod values;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use pteron_pool::{DeviceStatus, Result, Target, Terms};
+use pteron_pool::{DeviceStatus, Priority, Result, Target, Terms};
 use pteron_proto::v1::{self as pb, model_service_server::ModelService};
 use tonic::{Request, Response, Status, Streaming};
 
+pub(crate) use admin::Admin;
+
 use crate::status::to_status;
-use crate::wire::unless_empty;
+use crate::wire::{grpc_timeout, unless_empty, write_shape};
 use crate::{Shared, VERSION};
 
 pub(crate) struct Native(pub(crate) Arc<Shared>);
@@ -20,18 +24,11 @@ impl Native {
         &self,
         model: &pb::ModelRef,
         message: pb::ExecuteRequest,
+        timeout: Option<Duration>,
     ) -> Result<pb::ExecuteResponse> {
         let placement = message.placement.unwrap_or_default();
-        let target = Target {
-            model: &model.name,
-            version: model.version,
-            device: unless_empty(&placement.device),
-        };
-        let terms = Terms {
-            method: unless_empty(&message.method),
-            timeout: None,
-        };
-        let request = self.0.pool.begin(target, terms).await?;
+        let terms = terms(&message.method, message.options, timeout);
+        let request = self.0.pool.begin(target(model, &placement), terms).await?;
         execute(&self.0, request, message.inputs).await
     }
 
@@ -40,14 +37,51 @@ impl Native {
         let (methods, default) = (&description.methods, description.find(None));
         Ok(pb::DescribeModelResponse {
             versions: self.0.pool.versions(&model.name)?,
-            model: Some(pb::ModelRef {
-                name: model.name,
-                version: Some(version),
-            }),
+            model: model_ref(model.name, version),
             methods: methods.iter().map(values::write_method).collect(),
             stateful: description.stateful,
             default_method: default.map_or(String::new(), |at| methods[at].name.clone()),
         })
+    }
+}
+
+fn target<'a>(model: &'a pb::ModelRef, placement: &'a pb::Placement) -> Target<'a> {
+    Target {
+        model: &model.name,
+        version: model.version,
+        device: unless_empty(&placement.device),
+    }
+}
+
+fn terms(method: &str, options: Option<pb::CallOptions>, timeout: Option<Duration>) -> Terms<'_> {
+    let options = options.unwrap_or_default();
+    Terms {
+        method: unless_empty(method),
+        timeout,
+        priority: match options.priority() {
+            pb::Priority::High => Priority::High,
+            pb::Priority::Unspecified | pb::Priority::Normal => Priority::Normal,
+            pb::Priority::Low => Priority::Low,
+        },
+        profile: options.profile,
+    }
+}
+
+fn model_ref(name: String, version: u64) -> Option<pb::ModelRef> {
+    let version = Some(version);
+    Some(pb::ModelRef { name, version })
+}
+
+fn write_device(device: &DeviceStatus) -> pb::Device {
+    let descriptor = &device.descriptor;
+    pb::Device {
+        name: descriptor.name.clone(),
+        backend: descriptor.backend.clone(),
+        description: device.description.clone(),
+        priority: descriptor.priority,
+        memory_limit_bytes: descriptor.limit.get().try_into().unwrap_or(i64::MAX),
+        memory_used_bytes: device.usage.total().get() as i64,
+        simulated: descriptor.is_simulated(),
     }
 }
 
@@ -60,17 +94,22 @@ async fn execute(
     let inputs = inputs.map_err(|error| request.locate(error))?;
     let reply = request.execute(inputs).await?;
 
+    let profile = reply.profile.into_iter().map(|step| pb::ProfileStep {
+        operator: step.operator,
+        origin: step.origin,
+        shape: write_shape(&step.shape),
+        nanos: step.time.as_nanos() as u64,
+    });
     let response = pb::ExecuteResponse {
         outputs: reply.outputs.into_iter().map(values::write).collect(),
-        model: Some(pb::ModelRef {
-            name: request.model().into(),
-            version: Some(request.version()),
-        }),
+        model: model_ref(request.model().into(), request.version()),
         device: request.device().into(),
         timing: Some(pb::Timing {
             queue_nanos: reply.queue.as_nanos() as i64,
             compute_nanos: reply.compute.as_nanos() as i64,
+            batch_size: reply.batch_size as u32,
         }),
+        profile: profile.collect(),
     };
     let fits = shared.message_limit.check_reply(&response);
     fits.map_err(|error| request.locate(error))?;
@@ -96,11 +135,17 @@ impl ModelService for Native {
         &self,
         request: Request<pb::ExecuteRequest>,
     ) -> Result<Response<pb::ExecuteResponse>, Status> {
+        let timeout = grpc_timeout(request.metadata());
         let mut message = request.into_inner();
         let model = message.model.take().unwrap_or_default();
 
         let Shared { metrics, pool, .. } = &*self.0;
-        let reply = metrics.observe("native", pool, &model.name, self.call(&model, message));
+        let reply = metrics.observe(
+            "native",
+            pool,
+            &model.name,
+            self.call(&model, message, timeout),
+        );
         reply.await.map(Response::new).map_err(to_status)
     }
 
@@ -116,20 +161,17 @@ impl ModelService for Native {
         &self,
         _: Request<pb::DescribeRuntimeRequest>,
     ) -> Result<Response<pb::DescribeRuntimeResponse>, Status> {
-        let device = |device: DeviceStatus| pb::Device {
-            name: device.descriptor.name,
-            backend: device.descriptor.backend,
-            description: device.description,
-            priority: device.descriptor.priority,
-            memory_limit_bytes: device.descriptor.limit.get().try_into().unwrap_or(i64::MAX),
-            memory_used_bytes: device.usage.total().get() as i64,
-        };
         let pool = &self.0.pool;
         Ok(Response::new(pb::DescribeRuntimeResponse {
             version: VERSION.into(),
             operators: pool.engine().operators.clone(),
             delegates: pool.engine().delegates.clone(),
-            devices: pool.devices().into_iter().map(device).collect(),
+            devices: pool
+                .devices()
+                .iter()
+                .filter(|device| device.runs_models)
+                .map(write_device)
+                .collect(),
             max_message_bytes: self.0.message_limit.bytes() as i64,
         }))
     }

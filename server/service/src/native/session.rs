@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use pteron_pool::{Error, Reason, Result, Session, Target, Terms};
+use pteron_pool::{Error, Reason, Result, Session};
 use pteron_proto::v1 as pb;
 use pteron_proto::v1::session_request::Request as Asked;
 use pteron_proto::v1::session_response::Response as Answer;
 use tokio::time::timeout;
 use tonic::{Code, Status, Streaming};
 
-use super::execute;
+use super::{execute, model_ref, target, terms};
 use crate::Shared;
 use crate::status::{to_call_error, to_status};
-use crate::wire::unless_empty;
 
 /// How long a stream may take to say what it is for. Until then it counts against no cap.
 const OPENING_TIME: Duration = Duration::from_secs(30);
@@ -78,18 +77,14 @@ impl Conversation {
     async fn open(&mut self, open: pb::OpenSession) -> Result<Answer> {
         let model = open.model.unwrap_or_default();
         let placement = open.placement.unwrap_or_default();
-        let target = Target {
-            model: &model.name,
-            version: model.version,
-            device: unless_empty(&placement.device),
-        };
-        let session = self.shared.pool.open_session(target).await?;
+        let session = self
+            .shared
+            .pool
+            .open_session(target(&model, &placement))
+            .await?;
         let session = self.session.insert(session);
         Ok(Answer::Opened(pb::SessionOpened {
-            model: Some(pb::ModelRef {
-                name: model.name,
-                version: Some(session.version()),
-            }),
+            model: model_ref(model.name, session.version()),
             device: session.device().into(),
         }))
     }
@@ -97,10 +92,8 @@ impl Conversation {
 
 /// Fails only if the session is lost.
 async fn run(shared: &Shared, session: &Session, call: pb::SessionCall) -> Result<Answer> {
-    let terms = Terms {
-        method: unless_empty(&call.method),
-        timeout: (call.timeout_nanos > 0).then(|| Duration::from_nanos(call.timeout_nanos)),
-    };
+    let timeout = (call.timeout_nanos > 0).then(|| Duration::from_nanos(call.timeout_nanos));
+    let terms = terms(&call.method, call.options, timeout);
     let run = async {
         let request = shared.pool.begin_in_session(session, terms).await?;
         execute(shared, request, call.inputs).await

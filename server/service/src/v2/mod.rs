@@ -1,11 +1,14 @@
-//! The Open Inference Protocol (KServe v2) over gRPC, with Triton's statistics extension.
+//! The Open Inference Protocol (KServe v2) over gRPC, with Triton's sequence, statistics and repository
+//! extensions.
 
 mod inputs;
 mod outputs;
 mod parameters;
+mod repository;
 mod statistics;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pteron_pool::{Error, Port, Quoted, Reason, Result, Target, parse_version};
 use pteron_proto::inference as pb;
@@ -15,7 +18,7 @@ use pteron_tensor::DType;
 use tonic::{Request, Response, Status};
 
 use crate::status::to_status;
-use crate::wire::unless_empty;
+use crate::wire::{grpc_timeout, unless_empty};
 use crate::{Shared, VERSION};
 
 /// The datatype of a string. Each element is a 4-byte length and then its bytes.
@@ -74,8 +77,10 @@ impl V2 {
         &self,
         model: &str,
         message: pb::ModelInferRequest,
+        timeout: Option<Duration>,
     ) -> Result<pb::ModelInferResponse> {
-        let (pool, asked) = (&self.0.pool, parameters::read(&message.parameters)?);
+        let (pool, mut asked) = (&self.0.pool, parameters::read(&message.parameters)?);
+        asked.terms.timeout = asked.terms.timeout.into_iter().chain(timeout).min();
         let target = Target {
             model,
             version: read_version(&message.model_version)?,
@@ -141,7 +146,8 @@ impl GrpcInferenceService for V2 {
         &self,
         _: Request<pb::ServerLiveRequest>,
     ) -> Result<Response<pb::ServerLiveResponse>, Status> {
-        Ok(Response::new(pb::ServerLiveResponse { live: true }))
+        let live = self.0.health.is_live();
+        Ok(Response::new(pb::ServerLiveResponse { live }))
     }
 
     async fn server_ready(
@@ -171,7 +177,9 @@ impl GrpcInferenceService for V2 {
         Ok(Response::new(pb::ServerMetadataResponse {
             name: "pteron".into(),
             version: VERSION.into(),
-            extensions: ["sequence", "statistics"].map(String::from).into(),
+            extensions: ["model_repository", "sequence", "statistics"]
+                .map(String::from)
+                .into(),
         }))
     }
 
@@ -187,12 +195,41 @@ impl GrpcInferenceService for V2 {
         &self,
         request: Request<pb::ModelInferRequest>,
     ) -> Result<Response<pb::ModelInferResponse>, Status> {
+        let timeout = grpc_timeout(request.metadata());
         let mut message = request.into_inner();
         let model = std::mem::take(&mut message.model_name);
 
         let Shared { metrics, pool, .. } = &*self.0;
-        let reply = metrics.observe("v2", pool, &model, self.infer(&model, message));
+        let reply = metrics.observe("v2", pool, &model, self.infer(&model, message, timeout));
         reply.await.map(Response::new).map_err(to_status)
+    }
+
+    async fn repository_index(
+        &self,
+        request: Request<pb::RepositoryIndexRequest>,
+    ) -> Result<Response<pb::RepositoryIndexResponse>, Status> {
+        let reply = repository::index(&self.0.pool, request.get_ref());
+        reply.map(Response::new).map_err(to_status)
+    }
+
+    async fn repository_model_load(
+        &self,
+        request: Request<pb::RepositoryModelLoadRequest>,
+    ) -> Result<Response<pb::RepositoryModelLoadResponse>, Status> {
+        repository::load(&self.0.pool, request.get_ref())
+            .await
+            .map_err(to_status)?;
+        Ok(Response::new(pb::RepositoryModelLoadResponse {}))
+    }
+
+    async fn repository_model_unload(
+        &self,
+        request: Request<pb::RepositoryModelUnloadRequest>,
+    ) -> Result<Response<pb::RepositoryModelUnloadResponse>, Status> {
+        repository::unload(&self.0.pool, request.get_ref())
+            .await
+            .map_err(to_status)?;
+        Ok(Response::new(pb::RepositoryModelUnloadResponse {}))
     }
 
     async fn model_statistics(

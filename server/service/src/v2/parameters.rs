@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pteron_pool::{Error, Quoted, Reason, Result, Sequence, SequenceId, Terms};
+use pteron_pool::{Error, Priority, Quoted, Reason, Result, Sequence, SequenceId, Terms};
 use pteron_proto::inference::InferParameter;
 use pteron_proto::inference::infer_parameter::ParameterChoice::{
     self, BoolParam, Int64Param, StringParam, Uint64Param,
@@ -38,10 +38,12 @@ pub(super) fn read(parameters: &Parameters) -> Result<Asked<'_>> {
                 let timeout = Duration::from_micros(number()?);
                 asked.terms.timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
             }
-            ("priority", _) if number()? == 0 => {}
             ("priority", _) => {
-                let message = "this server has one priority level; leave priority out, or send 0";
-                return Err(Error::new(Reason::Unsupported, message));
+                asked.terms.priority = match number()? {
+                    1 => Priority::High,
+                    0 | 2 => Priority::Normal,
+                    _ => Priority::Low,
+                };
             }
 
             // Stock clients send 0 or nothing for a request outside any sequence.

@@ -47,7 +47,7 @@ fn write(model: ModelStatus) -> pb::ModelStatistics {
             .unwrap_or_default()
             .as_millis() as u64,
         inference_count: statistics.success.count,
-        execution_count: statistics.compute.count,
+        execution_count: statistics.runs,
         inference_stats: Some(pb::InferStatistics {
             success: duration(statistics.success),
             fail: duration(statistics.fail),

@@ -207,3 +207,26 @@ async fn metrics_count_calls_and_memory_but_hold_no_name_that_a_client_made_up()
     }
     assert!(!metrics.contains("made-up"));
 }
+
+#[tokio::test]
+async fn when_the_last_device_fails_so_do_the_probes_and_then_the_server() {
+    let probe = Probe::new();
+    let program = format!("fake probe={}", probe.id);
+    let mut server = Running::start(&[("model.pte", &program)], &[("drain_delay", "60s")]).await;
+    (&mut server.ready).await.unwrap();
+    let mut health = watch_health(&server).await;
+    assert_eq!(health().await, Some(ServingStatus::Serving));
+
+    probe.fail_next_device();
+    let reply = server.client.module("m").forward([vector(&[1.0])]).await;
+    assert_eq!(reply.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(health().await, Some(ServingStatus::NotServing));
+    let live = server.v2.server_live(ServerLiveRequest {}).await.unwrap();
+    assert!(!live.get_ref().live);
+
+    tokio::time::pause();
+    assert!(matches!(
+        server.task.await.unwrap(),
+        Err(ServerError::NoDevice)
+    ));
+}

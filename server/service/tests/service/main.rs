@@ -1,5 +1,6 @@
 //! The server on loopback, over a fake engine.
 
+mod admin;
 mod config;
 #[path = "../../../pool/tests/pool/fake.rs"]
 mod fake;
@@ -28,7 +29,7 @@ struct Running {
     ready: oneshot::Receiver<()>,
     stop: Option<oneshot::Sender<()>>,
     task: JoinHandle<Result<(), ServerError>>,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 impl Running {
@@ -47,7 +48,9 @@ impl Running {
             .map(|&(key, value)| (key, value.to_owned()));
         let config = Config::load(None, [], flags).unwrap();
         let repository = Repository::open(folder.path()).unwrap();
-        let pool = Pool::new(repository, fake::engine(), &config.pool_options()).unwrap();
+        let pool = Pool::open(repository, fake::engine(), config.pool_options())
+            .await
+            .unwrap();
         let server = Server::bind(config, Arc::new(pool)).await.unwrap();
         let (url, http) = (
             format!("http://{}", server.grpc_address()),
@@ -71,7 +74,7 @@ impl Running {
             ready,
             stop: Some(stop),
             task,
-            _folder: folder,
+            folder,
         }
     }
 

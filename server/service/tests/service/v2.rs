@@ -193,7 +193,7 @@ async fn a_bad_request_says_what_to_fix_and_the_next_one_works() {
             "timeout must be an integer, 0 or more",
         ),
     ];
-    let others: [(Spoil, &str, Code); 4] = [
+    let others: [(Spoil, &str, Code); 3] = [
         (
             |r| r.model_version = "latest".into(),
             "versions are integers",
@@ -203,11 +203,6 @@ async fn a_bad_request_says_what_to_fix_and_the_next_one_works() {
             |r| set(r, "device", StringParam("cuda".into())),
             "no device \"cuda\"",
             Code::NotFound,
-        ),
-        (
-            |r| set(r, "priority", Uint64Param(1)),
-            "one priority level",
-            Code::Unimplemented,
         ),
         (
             |r| {

@@ -1,0 +1,197 @@
+//! The ledger against what the CPU backend really allocates. The counts are the whole process's, so
+//! this binary has one test.
+
+#![cfg(target_os = "linux")]
+
+use std::alloc::System;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pteron_devices::MemoryKind;
+use pteron_graph::{
+    Axis, Builder, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, ValueMeta,
+};
+use pteron_pool::{Engine, Pool, PoolOptions, Repository, Target, Terms};
+use pteron_runtime::Registry;
+use pteron_tensor::{DType, Tensor};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const WIDTH: usize = 1024;
+const ROWS: usize = 2048;
+
+/// Two linear layers with a wide result between them, and a state that counts its calls.
+struct Layers {
+    meta: [MethodMeta; 1],
+    weights: [Tensor; 2],
+    state: [StateMeta; 1],
+}
+
+impl Layers {
+    fn new() -> Self {
+        let rows = ValueMeta::Tensor(TensorMeta {
+            dtype: DType::F32,
+            axes: vec![Axis::UpTo(ROWS), Axis::Fixed(256)],
+            dim_order: vec![0, 1],
+        });
+        let weights =
+            |shape: [usize; 2]| Tensor::from_vec(shape.into(), vec![0.5f32; shape[0] * shape[1]]);
+        Self {
+            meta: [MethodMeta {
+                name: "forward".into(),
+                inputs: vec![rows.clone()],
+                outputs: vec![rows],
+                ..MethodMeta::default()
+            }],
+            weights: [weights([256, 4 * WIDTH]), weights([4 * WIDTH, 256])],
+            state: [StateMeta {
+                dtype: DType::F32,
+                shape: vec![WIDTH, WIDTH],
+                initial: None,
+            }],
+        }
+    }
+}
+
+impl Program for Layers {
+    fn methods(&self) -> &[MethodMeta] {
+        &self.meta
+    }
+
+    fn import(&self, _: usize, examples: &[Vec<usize>], _: &[Option<i64>]) -> Result<Graph> {
+        let mut g = Builder::new();
+        let mut x = g.input(
+            DType::F32,
+            &[Axis::UpTo(ROWS), Axis::Fixed(256)],
+            &examples[0],
+        )?;
+        for weights in &self.weights {
+            let weights = g.constant(weights.clone())?;
+            x = g.matmul(x, weights)?;
+        }
+        let count = g.state(0, &self.state[0])?;
+        let count = g.add(count, 1.0)?;
+        g.store(0, &self.state[0], count)?;
+        Ok(g.finish(&[x]))
+    }
+
+    fn state(&self) -> &[StateMeta] {
+        &self.state
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        self.weights
+            .iter()
+            .map(|weights| weights.bytes().len())
+            .sum()
+    }
+}
+
+fn heap() -> i64 {
+    let stats = HEAP.stats();
+    stats.bytes_allocated as i64 - stats.bytes_deallocated as i64
+}
+
+/// All private writable memory. It sees the arenas and state that the backend maps for itself.
+fn address_space() -> i64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmData:"));
+    line.unwrap()
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<i64>()
+        .unwrap()
+        << 10
+}
+
+fn leased(pool: &Pool, kinds: &[MemoryKind]) -> i64 {
+    let usage = pool.devices()[0].usage;
+    kinds.iter().map(|&kind| usage.of(kind).get() as i64).sum()
+}
+
+#[track_caller]
+fn assert_within_a_tenth(what: &str, leased: i64, real: i64) {
+    println!("{what}: {leased} bytes leased, {real} allocated");
+    assert!(
+        leased > 0 && (leased - real).abs() * 10 <= real,
+        "{what}: {leased} for {real}"
+    );
+}
+
+async fn check() {
+    use MemoryKind::*;
+
+    let engine = Engine {
+        parse: |_, _| Ok(Arc::new(Layers::new())),
+        operators: Vec::new(),
+        delegates: Vec::new(),
+        registry: Registry::new([pteron_cpu::BACKEND]),
+        release_freed_memory: || {},
+    };
+    let options = PoolOptions {
+        threads: 1,
+        warm_up: false,
+        ..PoolOptions::default()
+    };
+    let pool = Pool::open(Repository::embedded("m", b"", ""), engine, options)
+        .await
+        .unwrap();
+    let target = Target {
+        model: "m",
+        ..Target::default()
+    };
+    let input = Tensor::from_vec(vec![ROWS, 256], vec![1f32; ROWS * 256]);
+
+    let empty = heap();
+    pool.load(target).await.unwrap();
+    assert_within_a_tenth(
+        "a loaded model",
+        leased(&pool, &MemoryKind::ALL),
+        heap() - empty,
+    );
+
+    let (before, mut sessions) = (address_space(), Vec::new());
+    for _ in 0..8 {
+        sessions.push(pool.open_session(target).await.unwrap());
+    }
+    let state = address_space() - before;
+    assert_within_a_tenth("eight sessions", leased(&pool, &[State]), state);
+
+    let (before, heap_before) = (address_space(), heap());
+    let mut request = pool
+        .begin_in_session(&sessions[0], Terms::default())
+        .await
+        .unwrap();
+    let reply = request.execute(vec![input.clone().into()]).await.unwrap();
+    request.succeed();
+    assert_within_a_tenth(
+        "the outputs",
+        leased(&pool, &[Outputs]),
+        heap() - heap_before,
+    );
+    drop(reply);
+    let arena = address_space() - before;
+    assert_within_a_tenth("an arena", leased(&pool, &[Arena]), arena);
+    assert_within_a_tenth(
+        "everything",
+        leased(&pool, &MemoryKind::ALL),
+        heap() - empty + state + arena,
+    );
+
+    drop(sessions);
+    pool.unload("m", None).await.unwrap();
+    assert_eq!(leased(&pool, &MemoryKind::ALL), leased(&pool, &[Arena]));
+    assert!(heap() - empty < 64 << 10, "{}", heap() - empty);
+}
+
+#[test]
+fn the_ledger_is_within_a_tenth_of_what_is_allocated() {
+    // A thread that came or went would move the address space by its stack.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime
+        .max_blocking_threads(1)
+        .thread_keep_alive(Duration::from_secs(3600));
+    runtime.enable_time().build().unwrap().block_on(check());
+}

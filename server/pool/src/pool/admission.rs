@@ -1,0 +1,158 @@
+//! Lets requests in, or refuses them before any work is done for them.
+
+use std::sync::Arc;
+
+use pteron_devices::HybridBuffer;
+
+use super::{Pool, Target};
+use crate::replica::Handle;
+use crate::request::{Admitted, Record, within};
+use crate::room::Retries;
+use crate::session::{Contents, Live, Turn};
+use crate::version::Version;
+use crate::{Error, Reason, Request, Result, Sequence, SequenceId, Session, Terms, policy};
+
+impl Pool {
+    /// Admits a request to its model's queue, and loads the model if need be.
+    pub async fn begin(&self, target: Target<'_>, terms: Terms<'_>) -> Result<Request> {
+        let version = self.catalog.version(target.model, target.version)?;
+        let seat = async { Ok((self.acquire(&version, target.device).await?, None)) };
+        let mut request = self.admit(&version, terms, seat).await?;
+        request.may_move = target.device.is_none();
+        Ok(request)
+    }
+
+    pub async fn open_session(&self, target: Target<'_>) -> Result<Session> {
+        let version = self.catalog.version(target.model, target.version)?;
+        let opened = self.start_session(&version, target.device, None).await;
+        let (replica, turn) = opened.map_err(|error| error.in_model(target.model))?;
+        Ok(Session {
+            live: turn.session.clone(),
+            device: replica.device.name().into(),
+        })
+    }
+
+    /// Admits a request once the session's earlier ones are over.
+    pub async fn begin_in_session(&self, session: &Session, terms: Terms<'_>) -> Result<Request> {
+        self.resume(&session.live, terms).await
+    }
+
+    pub async fn begin_in_sequence(
+        &self,
+        target: Target<'_>,
+        sequence: &Sequence,
+        terms: Terms<'_>,
+    ) -> Result<Request> {
+        let mut request = if sequence.start {
+            let version = self.catalog.version(target.model, target.version)?;
+            let start = async {
+                let (replica, mut turn) = self
+                    .start_session(&version, target.device, Some(&sequence.id))
+                    .await?;
+                turn.ends_with = Some("its first call failed");
+                Ok((replica, Some(turn)))
+            };
+            self.admit(&version, terms, start).await?
+        } else {
+            let live = match self.loader.room.sessions.find(target.model, &sequence.id) {
+                Ok(live) => live,
+                Err(error) => {
+                    return Err(error.in_model(&self.catalog.version(target.model, None)?.name));
+                }
+            };
+            self.resume(&live, terms).await?
+        };
+
+        let (version, device) = (request.version(), request.device());
+        if target.version.is_some_and(|asked| asked != version)
+            || target.device.is_some_and(|asked| asked != device)
+        {
+            let id = &sequence.id;
+            let message =
+                format!("sequence {id} began on version {version} and {device}, and stays there");
+            return Err(request.locate(Error::invalid(message)));
+        }
+        request.is_last = sequence.end;
+        Ok(request)
+    }
+
+    /// A new session, and its first turn.
+    async fn start_session(
+        &self,
+        version: &Arc<Version>,
+        device: Option<&str>,
+        id: Option<&SequenceId>,
+    ) -> Result<(Handle, Turn)> {
+        let room = &self.loader.room;
+        let mut turn = room.sessions.open(version.clone(), id)?;
+        let (replica, state) = loop {
+            let (replica, mut retries) = (self.acquire(version, device).await?, Retries::default());
+            if !replica.model.is_stateful() {
+                break (replica, None);
+            }
+            let opened = loop {
+                match replica.off_thread(|model| Ok(model.open_state()?)).await {
+                    Err(error) if error.shortage().is_some() => {
+                        retries.after(error, &replica, room).await?
+                    }
+                    opened => break opened,
+                }
+            };
+            // A device that has just failed is passed over the next time round.
+            if !opened
+                .as_ref()
+                .is_err_and(|error| error.reason == Reason::DeviceLost)
+            {
+                break (replica, Some(HybridBuffer::on_device(opened?)));
+            }
+        };
+        turn.fill(Contents {
+            state,
+            replica: replica.hold(),
+        });
+        Ok((replica, turn))
+    }
+
+    async fn resume(&self, live: &Arc<Live>, terms: Terms<'_>) -> Result<Request> {
+        let seat = async {
+            let (replica, turn) = live.clone().turn().await?;
+            Ok((replica, Some(turn)))
+        };
+        self.admit(&live.version, terms, seat).await
+    }
+
+    async fn admit(
+        &self,
+        version: &Arc<Version>,
+        terms: Terms<'_>,
+        seat: impl Future<Output = Result<(Handle, Option<Turn>)>>,
+    ) -> Result<Request> {
+        let record = Record::new(version.clone());
+        let deadline = terms
+            .timeout
+            .and_then(|timeout| record.arrived.checked_add(timeout));
+
+        let admit = async {
+            let place = version.join_queue(self.loader.options.max_queue, terms.priority)?;
+            let (replica, turn) = seat.await?;
+            if let Some(left) = deadline.map(|end| end - tokio::time::Instant::now())
+                && let Some(expected) = replica.device.lanes.expected_time(&replica, terms.priority)
+                && policy::is_too_late(expected, left)
+            {
+                return Err(Error::too_late(expected, left));
+            }
+            let method = replica.description.find(terms.method)?;
+            let admitted = Admitted {
+                replica,
+                turn,
+                method,
+                place,
+                deadline,
+            };
+            Ok(Request::new(self.loader.clone(), record, terms, admitted))
+        };
+        within(deadline, admit)
+            .await
+            .map_err(|error| error.in_model(&version.name))
+    }
+}

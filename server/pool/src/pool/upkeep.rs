@@ -1,0 +1,144 @@
+//! What the pool does by itself as time passes.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Pool;
+use crate::loader::Purpose;
+use crate::policy::{self, Presence, Spread};
+use crate::version::Version;
+use crate::{Result, lock};
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// The pause after a poll is at least this many times what listing took, which keeps polling well
+/// under 1% of a core.
+const POLL_SPARSENESS: u32 = 200;
+/// A slow listing is mostly waiting, so it stretches the pause no further than this.
+const LONGEST_STRETCH: Duration = Duration::from_secs(30);
+
+impl Pool {
+    /// Keeps sessions, placement and the catalog up to date, until it is dropped. Each has a loop of
+    /// its own, so that a long load holds no other up.
+    pub async fn maintain(&self) {
+        let sessions = async {
+            loop {
+                sleep(TICK).await;
+                self.tidy().await;
+            }
+        };
+        let replicas = async {
+            loop {
+                sleep(TICK).await;
+                self.rebalance().await;
+            }
+        };
+        tokio::join!(sessions, replicas, self.poll_for_ever());
+    }
+
+    /// Ends idle sessions, clears lost devices, and relieves those that are under pressure.
+    pub async fn tidy(&self) {
+        let room = &self.loader.room;
+        room.sessions.end_stale();
+        for version in self.loaded_versions() {
+            let lost = version.retire(|replica| replica.device.is_lost());
+            if !lost.is_empty() {
+                room.free(lost).await;
+            }
+        }
+        for device in &room.devices.open {
+            room.relieve(device.id).await;
+        }
+    }
+
+    /// Adds replicas for long queues, moves models to better devices, and drops spare replicas.
+    pub async fn rebalance(&self) {
+        for version in self.loaded_versions() {
+            let (spread, surplus) = {
+                let mut state = lock(&version.state);
+                let presence = state.replicas.iter().map(|replica| Presence {
+                    rank: replica.rank,
+                    unused: replica.activity().unused(),
+                });
+                let presence: Vec<_> = presence.collect();
+                let spread = policy::spread(&presence, mem::take(&mut state.longest_queue));
+                let is_current = state.source.is_some() && !state.is_stale();
+                let surplus = policy::surplus(&presence).map(|at| state.replicas.remove(at));
+                (if is_current { spread } else { Spread::Nowhere }, surplus)
+            };
+
+            if let Some(replica) = surplus {
+                let (model, device) = (&version.name, replica.device.name());
+                tracing::info!(
+                    model,
+                    version = version.number,
+                    device,
+                    "dropped an idle replica"
+                );
+                self.loader.room.free(vec![replica]).await;
+            } else if spread != Spread::Nowhere && self.loader.has_room_to_spread(&version, spread)
+            {
+                let _ = self.loader.obtain(&version, Purpose::Spread(spread)).await;
+            }
+        }
+    }
+
+    /// Looks at the repository once, and says how long listing it took. A change takes effect at the
+    /// second poll that finds the same files.
+    pub async fn poll(&self) -> Result<Duration> {
+        let began = Instant::now();
+        let scan = self.loader.repository.scan(None).await?;
+        let listing = began.elapsed();
+        self.catalog.follow(scan, &self.loader).await;
+        Ok(listing)
+    }
+
+    async fn poll_for_ever(&self) {
+        let interval = self.loader.options.poll;
+        if interval.is_zero() {
+            return;
+        }
+        let (mut pause, mut is_failing) = (interval, false);
+        loop {
+            sleep(pause).await;
+            let polled = self.poll().await;
+            match &polled {
+                Ok(listing) => {
+                    pause = interval.max((*listing * POLL_SPARSENESS).min(LONGEST_STRETCH))
+                }
+                Err(_) if is_failing => {}
+                Err(error) => tracing::warn!(
+                    reason = error.to_string(),
+                    "serving the models that were last seen"
+                ),
+            }
+            is_failing = polled.is_err();
+        }
+    }
+
+    /// Ends once every device that takes unpinned requests has failed for good.
+    pub async fn until_out_of_service(&self) {
+        for device in self
+            .loader
+            .room
+            .devices
+            .open
+            .iter()
+            .filter(|device| device.takes_any)
+        {
+            let _ = device.fault.subscribe().wait_for(Option::is_some).await;
+        }
+    }
+
+    fn loaded_versions(&self) -> Vec<Arc<Version>> {
+        let replicas = self.loader.room.replicas();
+        let versions = replicas
+            .iter()
+            .filter_map(|replica| Some((replica.version_id, replica.version.upgrade()?)));
+        versions.collect::<HashMap<_, _>>().into_values().collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! A repository in the file system. Everything here blocks.
+
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::layout::{is_model_file, parse_version};
+use super::source::{File, Stamp};
+use super::unlisted;
+use crate::Result;
+
+/// The files that may belong to models. With `only`, no other model's folder is entered.
+pub(super) fn list(root: &Path, only: Option<&str>) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    let wanted = |name: &OsStr| only.is_none_or(|only| name == only);
+    let is_version = |name: &OsStr| name.to_str().and_then(parse_version).is_some();
+
+    for model in read_folder(root, Path::new(""), wanted, &mut files).map_err(unlisted)? {
+        let versions = read_folder(root, &model, is_version, &mut files);
+        for version in versions.unwrap_or_default() {
+            // An unreadable version is listed, lest an older one answer in its place.
+            if let Err(error) = read_folder(root, &version, |_| false, &mut files) {
+                let (path, stamp) = (version.join("model.pte"), Err(error.to_string()));
+                files.push(File { path, stamp });
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// The files that may belong to `program`, which counts whatever its name.
+pub(super) fn list_beside(folder: &Path, program: &Path) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    read_folder(folder, Path::new(""), |_| false, &mut files).map_err(unlisted)?;
+    if !files.iter().any(|file| file.path == program) {
+        let metadata = folder.join(program).metadata();
+        files.extend(metadata.is_ok().then(|| file(program.into(), metadata)));
+    }
+    Ok(files)
+}
+
+/// Adds a folder's model files to `files`, and returns those of its folders that are `wanted`.
+fn read_folder(
+    root: &Path,
+    folder: &Path,
+    wanted: impl Fn(&OsStr) -> bool,
+    files: &mut Vec<File>,
+) -> io::Result<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    for entry in root.join(folder).read_dir()? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let (is_file, is_folder) = (is_model_file(name.as_ref()), wanted(&name));
+        if name.as_encoded_bytes().starts_with(b".") || !(is_file || is_folder) {
+            continue;
+        }
+
+        let metadata = match entry.file_type() {
+            Ok(kind) if kind.is_dir() => None,
+            Ok(kind) if kind.is_symlink() => Some(entry.path().metadata()),
+            _ if is_file => Some(entry.metadata()),
+            _ => continue,
+        };
+        match metadata.filter(|metadata| !metadata.as_ref().is_ok_and(Metadata::is_dir)) {
+            None if is_folder => folders.push(folder.join(name)),
+            Some(metadata) if is_file => files.push(file(folder.join(name), metadata)),
+            _ => {}
+        }
+    }
+    Ok(folders)
+}
+
+fn file(path: PathBuf, metadata: io::Result<Metadata>) -> File {
+    let stamp = match metadata {
+        Ok(metadata) if metadata.is_file() => Ok(stamp(&metadata)),
+        // Opening a pipe could block for ever.
+        Ok(_) => Err("it is not a regular file".into()),
+        Err(error) => Err(error.to_string()),
+    };
+    File { path, stamp }
+}
+
+/// Tools that keep a file's time, as `cp -p` and `rsync -t` do, can't keep its inode's.
+fn stamp(metadata: &Metadata) -> Stamp {
+    #[cfg(unix)]
+    let inode = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let inode = metadata.created().ok();
+    Stamp::new(metadata.len(), (metadata.modified().ok(), inode))
+}
+
+pub(super) fn fetch(root: &Path, file: &File, listed: Stamp) -> Result<Bytes> {
+    let read = || {
+        let opened = fs::File::open(root.join(&file.path))?;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(listed.size as usize)?;
+        (&opened).take(listed.size).read_to_end(&mut bytes)?;
+        io::Result::Ok((stamp(&opened.metadata()?) == listed).then_some(bytes))
+    };
+    match read() {
+        Ok(Some(bytes)) => Ok(bytes.into()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(file.unreadable(error)),
+        _ => Err(file.changed()),
+    }
+}

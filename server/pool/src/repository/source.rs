@@ -1,0 +1,83 @@
+//! The files of one version of a model, as a listing saw them.
+
+use std::fmt::Display;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use pteron_devices::ByteCount;
+
+use crate::error::Cause;
+use crate::{Error, Reason, Result};
+
+/// Changes when a file does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub(super) size: u64,
+    identity: u64,
+}
+
+impl Stamp {
+    pub(super) fn new(size: u64, identity: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        identity.hash(&mut hasher);
+        let identity = hasher.finish();
+        Self { size, identity }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct File {
+    /// Within the repository. Clients see it, so it leaves out where the repository is.
+    pub(super) path: PathBuf,
+    /// Or why the file can't be read.
+    pub(super) stamp: Result<Stamp, String>,
+}
+
+impl File {
+    pub(super) fn size(&self) -> ByteCount {
+        ByteCount::new(self.stamp.as_ref().map_or(0, |stamp| stamp.size))
+    }
+
+    pub(super) fn unreadable(&self, why: impl Display) -> Error {
+        Error::damaged(format!("cannot read {}: {why}", shown(&self.path)))
+            .caused_by(Cause::Passing)
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        let message = format!(
+            "{} changed while it was being read; retry",
+            shown(&self.path)
+        );
+        Error::new(Reason::Unavailable, message).caused_by(Cause::Changed)
+    }
+}
+
+pub(super) fn shown(path: &Path) -> String {
+    path.to_string_lossy().escape_debug().to_string()
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Files {
+    pub(super) program: File,
+    pub(super) data: Vec<File>,
+    pub(super) model_toml: Option<File>,
+}
+
+/// A version's files, or what is wrong with them. Equal sources load the same model.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Source(pub(super) Result<Files>);
+
+impl Source {
+    pub(super) fn files(&self) -> Result<&Files> {
+        self.0.as_ref().map_err(Error::clone)
+    }
+
+    /// The parser copies what it keeps, so the bytes briefly exist twice.
+    pub(crate) fn memory_to_read(&self) -> ByteCount {
+        let files = self
+            .0
+            .iter()
+            .flat_map(|files| files.data.iter().chain([&files.program]));
+        files.map(|file| file.size() + file.size()).sum()
+    }
+}

@@ -1,0 +1,131 @@
+//! One version of a model, whether or not it is loaded anywhere.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use pteron_devices::DeviceId;
+
+use crate::loader::{Needs, PendingLoad};
+use crate::policy::{self, Priority, Route};
+use crate::replica::{Handle, Replica};
+use crate::repository::Source;
+use crate::{Error, Reason, Result, Statistics, lock};
+
+/// Tells versions apart in a device's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct VersionId(u64);
+
+pub(crate) struct Version {
+    pub(crate) id: VersionId,
+    pub(crate) name: String,
+    pub(crate) number: u64,
+    pub(crate) state: Mutex<VersionState>,
+    pub(crate) statistics: Mutex<Statistics>,
+    /// Requests that wait for a load, a session, a plan or a lane.
+    waiting: AtomicUsize,
+}
+
+#[derive(Default)]
+pub(crate) struct VersionState {
+    /// Its files as they were last seen, or None if they have gone.
+    pub(crate) source: Option<Arc<Source>>,
+    /// Those that take new requests. All come from the same files, perhaps not the latest.
+    pub(crate) replicas: Vec<Arc<Replica>>,
+    pub(crate) loading: Option<PendingLoad>,
+    /// How the last load failed, if it did.
+    pub(crate) failure: Option<(Option<Arc<Source>>, Error)>,
+    pub(crate) needs: Option<Needs>,
+    /// The longest queue that a request for no particular device has joined since the last upkeep.
+    pub(crate) longest_queue: usize,
+}
+
+impl VersionState {
+    /// The error that a load of the present files is sure to give.
+    pub(crate) fn lasting_failure(&self) -> Option<&Error> {
+        let (source, error) = self.failure.as_ref()?;
+        (*source == self.source && error.is_lasting()).then_some(error)
+    }
+
+    /// Whether what is loaded comes from files that have since been replaced.
+    pub(crate) fn is_stale(&self) -> bool {
+        let loaded = self.replicas.first().map(|replica| &replica.source);
+        loaded
+            .zip(self.source.as_ref())
+            .is_some_and(|(loaded, latest)| loaded != latest)
+    }
+
+    pub(crate) fn route(&self, pinned: Option<DeviceId>) -> Option<Handle> {
+        let allowed = self.replicas.iter().filter(|replica| replica.suits(pinned));
+        let route = |replica: &Arc<Replica>| Route {
+            rank: replica.rank,
+            backlog: replica.device.lanes.backlog(),
+            cost: replica.activity().cost,
+        };
+        let routes: Vec<_> = allowed.clone().map(route).collect();
+        allowed
+            .clone()
+            .nth(policy::route(&routes)?)
+            .map(Replica::handle)
+    }
+}
+
+impl Replica {
+    pub(crate) fn suits(&self, pinned: Option<DeviceId>) -> bool {
+        pinned.map_or(self.takes_any, |device| device == self.device.id) && !self.device.is_lost()
+    }
+}
+
+impl Version {
+    pub(crate) fn new(name: &str, number: u64) -> Arc<Self> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            id: VersionId(COUNT.fetch_add(1, Relaxed)),
+            name: name.into(),
+            number,
+            state: Mutex::default(),
+            statistics: Mutex::default(),
+            waiting: AtomicUsize::new(0),
+        })
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.waiting.load(Relaxed)
+    }
+
+    /// Requests of low priority may fill only half of the queue, so that they can't shut others out.
+    pub(crate) fn join_queue(self: &Arc<Self>, limit: usize, priority: Priority) -> Result<Place> {
+        let (limit, whose) = match priority {
+            Priority::Low => (limit.div_ceil(2), " for low priority"),
+            _ => (limit, ""),
+        };
+        let join = |waiting| (waiting < limit).then_some(waiting + 1);
+        if self.waiting.fetch_update(Relaxed, Relaxed, join).is_err() {
+            let message =
+                format!("its queue is full at {limit}{whose}; retry later, or raise --max-queue");
+            return Err(Error::new(Reason::QueueFull, message));
+        }
+        Ok(Place(self.clone()))
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        !lock(&self.state).replicas.is_empty()
+    }
+
+    /// Turns new requests away from the replicas that `which` picks. Each is freed once it has been
+    /// dropped here and its calls and sessions have ended.
+    pub(crate) fn retire(&self, which: impl Fn(&Arc<Replica>) -> bool) -> Vec<Arc<Replica>> {
+        lock(&self.state)
+            .replicas
+            .extract_if(.., |replica| which(replica))
+            .collect()
+    }
+}
+
+/// A place in a version's queue, given up when the call starts to run.
+pub(crate) struct Place(Arc<Version>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Relaxed);
+    }
+}
