@@ -104,12 +104,19 @@ def minilm() -> Model:
     )
 
 
+def mlp() -> Model:
+    """Random weights: 64 MiB of them for one row of input, so memory sets its speed."""
+    layers = [layer for _ in range(4) for layer in (nn.Linear(2048, 2048), nn.ReLU())]
+    return Model(nn.Sequential(*layers[:-1]), {"features": torch.randn(1, 2048)}, "scores")
+
+
 MODELS: dict[str, Callable[[], Model]] = {
     "resnet18": partial(resnet, "resnet18.a1_in1k"),
     "minilm": minilm,
     "resnet50": partial(resnet, "resnet50.a1_in1k"),
     "mobilenet_v2": mobilenet_v2,
     "vit": vit,
+    "mlp": mlp,
 }
 DEFAULT = ["resnet18", "minilm"]
 
