@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod commands;
+mod corpus;
 mod fixture;
 mod formats;
 mod pool;
