@@ -72,7 +72,7 @@ fn dequantize_groups(g: &mut Builder, (q, (scales, zero_points)): Weights) -> Re
     }
 
     let columns = g.iota(&width)?;
-    let group_of_column = g.binary(BinaryOp::Div, columns, (&size).max(1))?;
+    let group_of_column = g.binary(BinaryOp::Div, columns, size.max(1))?;
     let mut spread = |parameters| {
         let parameters = g.reshape(parameters, &per_group)?;
         if !even {
