@@ -97,8 +97,12 @@ pub(crate) fn window_positions(
     g.add(starts, offsets)
 }
 
-/// The lesser of two sizes, guarded only if the symbols' ranges leave it open.
+/// The lesser of two sizes, guarded only if the symbols' ranges leave it open and neither is read.
 pub(crate) fn lesser(g: &mut Builder, a: &Dim, b: &Dim) -> Dim {
+    let is_open = !g.proves(Condition::le(a, b)) && !g.proves(Condition::le(b, a));
+    if is_open && g.is_read(&(a - b)) {
+        return a.min(b);
+    }
     let first = !g.proves(Condition::le(b, a)) && g.holds(Condition::le(a, b));
     if first { a.clone() } else { b.clone() }
 }
@@ -124,6 +128,18 @@ pub(crate) fn range(
     step: usize,
 ) -> Result<(Dim, Dim)> {
     g.require(Condition::ge(step, 1), "a slice's step must be positive")?;
+
+    // A window at a position that is read keeps its plain length, for as long as it lies within the axis.
+    if let (Some(start), Some(end)) = (&start, &end)
+        && g.is_read(start)
+        && !g.is_read(&(end - start))
+        && g.expects(Condition::ge(start, 0))
+        && g.expects(Condition::le(end, size))
+        && g.holds(Condition::le(start, end))
+    {
+        return Ok((start.clone(), (end - start - 1).floor_div(step) + 1));
+    }
+
     let mut clamped = |position: Dim| {
         let position = from_end(g, &position, size);
         let position = at_least_zero(g, &position);

@@ -17,6 +17,7 @@ mod registry;
 mod tests;
 
 pub use args::{Arg, is_complex_type, scalar_type};
+pub use families::llama::updated_arguments;
 pub use families::prim::scalar_result_type;
 pub use registry::{Operator, find, operators};
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pteron_devices::MemoryKind;
 use pteron_graph::{
-    Axis, Builder, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, ValueMeta,
+    Axis, Builder, Graph, MethodMeta, Program, Reading, Result, StateMeta, TensorMeta, ValueMeta,
 };
 use pteron_pool::{Engine, Pool, PoolOptions, Repository, Target, Terms};
 use pteron_runtime::Registry;
@@ -60,7 +60,7 @@ impl Program for Layers {
         &self.meta
     }
 
-    fn import(&self, _: usize, examples: &[Vec<usize>], _: &[Option<i64>]) -> Result<Graph> {
+    fn import(&self, _: usize, examples: &[Vec<usize>], _: &[Reading]) -> Result<Graph> {
         let mut g = Builder::new();
         let mut x = g.input(
             DType::F32,

@@ -28,6 +28,7 @@ pub(crate) fn rewrite(
     let mut renamed: Vec<Value> = Vec::new();
 
     for ((_, node), uses) in graph.nodes().zip(graph.use_counts()) {
+        g.enter(node.origin.branch);
         g.set_origin(node.origin.clone());
         let inputs = node.inputs.iter().map(|x| renamed[x.index()]).collect();
         let copy = g.node(node.op.clone(), inputs, node.ty.clone())?;
@@ -37,6 +38,7 @@ pub(crate) fn rewrite(
         renamed.push(value);
     }
 
+    g.enter(None);
     let outputs: Vec<_> = graph.outputs().iter().map(|x| renamed[x.index()]).collect();
     Ok(g.finish(&outputs))
 }

@@ -34,6 +34,8 @@ enum Atom {
     Max(Polynomial, Polynomial),
 }
 
+pub(crate) const MAX_PRODUCT_TERMS: usize = 1024;
+
 /// The least and the greatest value.
 pub(crate) type Interval = (i64, i64);
 
@@ -132,8 +134,14 @@ impl Dim {
     }
 
     /// How many atoms the expression has. A program can make this grow without bound.
-    pub(crate) fn complexity(&self) -> usize {
+    pub fn complexity(&self) -> usize {
         self.0.complexity()
+    }
+
+    /// Whether multiplying these out stays small. Sums multiply to exponentially many terms.
+    pub(crate) fn is_small_product(dims: &[Self]) -> bool {
+        let counts = dims.iter().map(|dim| dim.0.all_terms().count().max(1));
+        counts.fold(1, usize::saturating_mul) <= MAX_PRODUCT_TERMS
     }
 
     pub(crate) fn interval(&self, ranges: &[Interval]) -> Interval {
@@ -249,10 +257,16 @@ impl Polynomial {
             Atom::Min(a, b) => a.substitute(value).min(b.substitute(value)),
             Atom::Max(a, b) => a.substitute(value).max(b.substitute(value)),
         };
-        self.terms()
-            .iter()
-            .map(|(factors, c)| factors.iter().map(atom).fold(Dim::new(*c), Mul::mul))
-            .fold(Dim::new(self.constant), Add::add)
+        // A term that would swell stays as it is. A symbol keeps its value, so that is as true.
+        let term = |(factors, c): &(Monomial, i64)| {
+            let substituted: Vec<_> = factors.iter().map(atom).collect();
+            match Dim::is_small_product(&substituted) {
+                true => Dim::product(&substituted) * *c,
+                false => Dim::sum_of([(factors.clone(), *c)]),
+            }
+        };
+        let terms = self.terms().iter().map(term);
+        terms.fold(Dim::new(self.constant), Add::add)
     }
 }
 
@@ -458,6 +472,14 @@ mod tests {
                 prop_assert!((least..=greatest).contains(&value));
             }
         }
+    }
+
+    #[test]
+    fn a_substitution_does_not_multiply_out_many_sums() {
+        let symbols: Vec<_> = (0..40).map(|index| Dim::from(Symbol(index))).collect();
+        let product = Dim::product(&symbols);
+        let sum = |symbol: Symbol| Some(Dim::from(Symbol(symbol.0 + 40)) + 1);
+        assert_eq!(product.substitute(&sum), product);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pteron_tensor::DType;
 
-use crate::{Dim, Op, Symbol, Symbols};
+use crate::{Branch, Dim, Op, Symbol, Symbols};
 
 /// A node's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,6 +49,8 @@ impl Type {
 pub struct Origin {
     pub operator: Arc<str>,
     pub instruction: Option<usize>,
+    /// The node runs only in calls that get here. Only nodes of this branch and an [`Op::If`] read it.
+    pub branch: Option<Branch>,
 }
 
 impl Origin {
@@ -56,6 +58,7 @@ impl Origin {
         Self {
             operator: operator.into(),
             instruction: Some(instruction),
+            branch: None,
         }
     }
 }
@@ -65,6 +68,7 @@ impl Default for Origin {
         Self {
             operator: "the program".into(),
             instruction: None,
+            branch: None,
         }
     }
 }

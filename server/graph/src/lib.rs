@@ -28,5 +28,5 @@ pub use graph::{Graph, Node, Origin, Type, Value};
 pub use op::{Activation, Attention, Constant, Epilogue, Norm, Op, PoolKind, Reduction, Window};
 pub use program::{Axis, MethodMeta, Program, StateMeta, TensorMeta, ValueMeta};
 pub use quantization::{Activations, Affine, Quantizer, WeightFormat};
-pub use symbols::{Admission, Symbols};
+pub use symbols::{Admission, Branch, Reading, Symbols};
 pub use text::Shape;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use pteron_tensor::{DType, EValue, Tensor};
 
-use crate::{Graph, Result};
+use crate::{Graph, Reading, Result};
 
 /// A parsed model file. It owns its weights and no longer depends on the file.
 pub trait Program: Send + Sync {
@@ -17,12 +17,7 @@ pub trait Program: Send + Sync {
     /// [`ValueMeta::Fixed`], scalars as tensors of rank 0. It serves all shapes that pass its guards.
     ///
     /// `reads` is for [`Builder::set_reads`](crate::Builder::set_reads), and is empty at load.
-    fn import(
-        &self,
-        method: usize,
-        examples: &[Vec<usize>],
-        reads: &[Option<i64>],
-    ) -> Result<Graph>;
+    fn import(&self, method: usize, examples: &[Vec<usize>], reads: &[Reading]) -> Result<Graph>;
 
     /// The slots of state that a session keeps between calls. All methods share them.
     fn state(&self) -> &[StateMeta] {

@@ -3,7 +3,7 @@
 use pteron_tensor::DType;
 
 use crate::{
-    Activations, Dim, Epilogue, Error, Formula, Graph, Op, PoolKind, Result, Term, Type,
+    Activations, Branch, Epilogue, Error, Formula, Graph, Node, Op, PoolKind, Result, Term, Type,
     WeightFormat, Window,
 };
 
@@ -44,6 +44,7 @@ impl Graph {
             let inputs: Vec<_> = node.inputs.iter().map(|&x| sized(&self[x].ty)).collect();
             let result = sized(&node.ty);
             let sound = node.inputs.iter().all(|&input| input < value)
+                && self.has_its_inputs(node)
                 && result.shape.iter().all(|&size| size >= 0)
                 && fits(&node.op, &inputs, &result, examples) == Some(true);
             if !sound {
@@ -58,6 +59,19 @@ impl Graph {
         }
         Ok(())
     }
+
+    /// Whether each input is computed in every call in which the node reads it.
+    fn has_its_inputs(&self, node: &Node) -> bool {
+        node.inputs.iter().enumerate().all(|(position, &input)| {
+            let taken = position == 0;
+            let place = match node.op {
+                Op::If(condition) => Some(Branch { condition, taken }),
+                _ => node.origin.branch,
+            };
+            let mut path = self.symbols().path(place);
+            (self[input].origin.branch).is_none_or(|own| path.any(|branch| branch == own))
+        })
+    }
 }
 
 /// `None` is a misfit too: an axis that isn't there.
@@ -68,13 +82,8 @@ fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> 
         (Op::Random(_), []) => y.dtype == DType::F64,
         (Op::Store(_), [x]) => x == y,
         (Op::Read(_), [x]) => x == y && y.is(DType::I64, &[]),
-        (Op::If(symbol), [a, b]) => {
-            let taken = if Dim::from(*symbol).evaluate(examples) == 0 {
-                b
-            } else {
-                a
-            };
-            taken == y && (a.dtype, a.shape.len()) == (b.dtype, b.shape.len())
+        (Op::If(_), [a, b]) => {
+            [a, b].map(|x| (x.dtype, x.shape.len())) == [(y.dtype, y.shape.len()); 2]
         }
         (Op::QuantizeDynamic { axis }, [x]) => {
             x == y && x.dtype == DType::F32 && *axis < x.shape.len()

@@ -10,11 +10,18 @@ pub(crate) const MAX_RANK: usize = 16;
 /// Bytes in the name of a method, operator, delegate or weight.
 pub(crate) const MAX_NAME: usize = 1024;
 
+/// Methods of one program. The limits on work hold for each.
+pub(crate) const MAX_METHODS: usize = 256;
+
 /// Values of one method, or of one XNNPACK blob.
 pub(crate) const MAX_VALUES: usize = 2_000_000;
 
-/// Instructions of one method, with a delegate call counted as the nodes that it runs.
+/// Instructions of one method, with a delegate call counted as the nodes that it runs. Its loops
+/// may unroll to as many again.
 pub(crate) const MAX_INSTRUCTIONS: usize = 250_000;
+
+/// Conds, maps and scans inside one another.
+pub(crate) const MAX_NESTING: usize = 16;
 
 /// Dynamic axes among all the inputs of one method. Each becomes a symbol.
 pub(crate) const MAX_DYNAMIC_AXES: usize = 4096;

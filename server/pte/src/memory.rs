@@ -3,91 +3,87 @@
 //! A static view has no instruction: it is a second value at the same address. Addresses are also
 //! reused, so what a tensor holds is whatever was last written at its address.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use crate::format::pte::{Address, SlotId, Storage, TensorSpec};
+use crate::journal::Journaled;
 
-/// Where a tensor's elements are.
-#[derive(Clone, Copy)]
-enum Place {
-    Planned {
-        start: Address,
-        len: u64,
-    },
+/// Where a tensor's elements start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Planned(Address),
     /// Memory that this value does not share, except through a view instruction.
     Own(SlotId),
 }
 
+/// A place, and the number of bytes from there on.
+pub(crate) type Extent = (Place, u64);
+
 /// A method's memory as it runs, with a `T` standing for the elements that each write left.
 pub(crate) struct Memory<T> {
-    views: HashMap<SlotId, Place>,
+    views: HashMap<SlotId, Extent>,
     /// Live writes, which never overlap, each with its length.
-    planned: BTreeMap<Address, (u64, T)>,
-    own: HashMap<SlotId, T>,
+    pub(crate) writes: Journaled<Place, (u64, T)>,
 }
 
-impl<T> Memory<T> {
+impl<T: Clone> Memory<T> {
     pub(crate) fn new() -> Self {
         Self {
             views: HashMap::new(),
-            planned: BTreeMap::new(),
-            own: HashMap::new(),
+            writes: Journaled::new(),
         }
     }
 
-    fn place(&self, slot: SlotId, spec: &TensorSpec) -> Place {
+    pub(crate) fn extent(&self, slot: SlotId, spec: &TensorSpec) -> Extent {
         let len = spec.size_in_bytes() as u64;
         match (self.views.get(&slot), &spec.storage) {
-            (Some(&place), _) => place,
+            (Some(&extent), _) => extent,
             // An empty tensor may be given the address of a live one.
-            (None, &Storage::Planned(start)) if len > 0 => Place::Planned { start, len },
-            _ => Place::Own(slot),
+            (None, &Storage::Planned(start)) if len > 0 => (Place::Planned(start), len),
+            _ => (Place::Own(slot), len),
         }
     }
 
     /// Points `view` at the memory of `base`.
     pub(crate) fn share(&mut self, view: SlotId, base: SlotId, base_spec: &TensorSpec) {
-        self.views.insert(view, self.place(base, base_spec));
+        self.views.insert(view, self.extent(base, base_spec));
     }
 
     /// The value whose own memory `slot` uses, if it is not planned.
     pub(crate) fn owner(&self, slot: SlotId, spec: &TensorSpec) -> Option<SlotId> {
-        match self.place(slot, spec) {
+        match self.extent(slot, spec).0 {
             Place::Own(owner) => Some(owner),
-            Place::Planned { .. } => None,
+            Place::Planned(_) => None,
         }
     }
 
     /// What was last written where the tensor starts.
     pub(crate) fn read(&self, slot: SlotId, spec: &TensorSpec) -> Option<&T> {
-        match self.place(slot, spec) {
-            Place::Own(owner) => self.own.get(&owner),
-            Place::Planned { start, .. } => self.planned.get(&start).map(|(_, content)| content),
-        }
+        let (place, _) = self.extent(slot, spec);
+        self.writes.get(&place).map(|(_, content)| content)
     }
 
     pub(crate) fn write(&mut self, slot: SlotId, spec: &TensorSpec, content: T) {
-        match self.place(slot, spec) {
-            Place::Own(owner) => {
-                self.own.insert(owner, content);
-            }
-            Place::Planned { start, len } => {
-                while let Some(overwritten) = self.last_overlap(start, len) {
-                    self.planned.remove(&overwritten);
-                }
-                self.planned.insert(start, (len, content));
-            }
+        let (place, len) = self.extent(slot, spec);
+        while let Some((&other, &(other_len, _))) = self.writes.last_before(place.after(len))
+            && other.after(other_len) > place
+        {
+            self.writes.set(other, None);
         }
+        self.writes.set(place, Some((len, content)));
     }
+}
 
-    fn last_overlap(&self, start: Address, len: u64) -> Option<Address> {
-        let end = Address {
-            offset: start.offset.saturating_add(len),
-            ..start
-        };
-        let (&other, &(other_len, _)) = self.planned.range(..end).next_back()?;
-        (other.arena == start.arena && other.offset.saturating_add(other_len) > start.offset)
-            .then_some(other)
+impl Place {
+    /// The place `len` bytes on. Memory of a value's own has no parts, and so overlaps nothing.
+    pub(crate) fn after(self, len: u64) -> Self {
+        match self {
+            Self::Planned(Address { arena, offset }) => Self::Planned(Address {
+                arena,
+                offset: offset.saturating_add(len),
+            }),
+            own => own,
+        }
     }
 }
 
@@ -105,6 +101,8 @@ mod tests {
             dynamic: false,
             complex: false,
             storage: Storage::Planned(Address { arena, offset }),
+            initial: None,
+            name: None,
         }
     }
 

@@ -1,17 +1,21 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use pteron_graph::{Axis, Error, ErrorKind, Graph, MethodMeta, Result};
+use pteron_graph::{
+    Axis, Builder, Error, ErrorKind, Graph, MethodMeta, Reading, Result, StateMeta,
+};
 
-use crate::format::pte::{Method, read_pte};
-use crate::import::import;
+use crate::format::pte::read_pte;
+use crate::import::{Source, import};
 use crate::limits::{Budget, node_limit};
+use crate::state;
 use crate::survey::survey;
 
 /// A parsed .pte file, with its own copy of each constant.
 pub struct Program {
-    methods: Vec<Method>,
+    methods: Vec<Source>,
     metas: Vec<MethodMeta>,
+    state: Vec<StateMeta>,
     size_in_bytes: usize,
     node_limit: usize,
 }
@@ -33,10 +37,27 @@ impl Program {
             ));
         }
 
-        let survey = |method| survey(method, &budget).map_err(|error| error.at(&method.name));
+        let (mut metas, mut flows, mut accesses) = (Vec::new(), Vec::new(), Vec::new());
+        for method in &methods {
+            let found = survey(method, &budget).map_err(|error| error.at(&method.name))?;
+            // What a method lacks may write memory unseen, and its state is then anyone's guess.
+            let runs = found.meta.unsupported.is_empty();
+            accesses.push(runs.then_some(found.accesses).unwrap_or_default());
+            flows.push(found.flow);
+            metas.push(found.meta);
+        }
+        let (state, buffers) = state::recover(&methods, &accesses)?;
+
+        let source = |((method, flow), buffers)| Source {
+            method,
+            flow,
+            buffers,
+        };
+        let methods = methods.into_iter().zip(flows).zip(buffers);
         Ok(Self {
-            metas: methods.iter().map(survey).collect::<Result<_>>()?,
-            methods,
+            methods: methods.map(source).collect(),
+            metas,
+            state,
             size_in_bytes,
             node_limit: node_limit(input_size),
         })
@@ -48,12 +69,7 @@ impl pteron_graph::Program for Program {
         &self.metas
     }
 
-    fn import(
-        &self,
-        method: usize,
-        examples: &[Vec<usize>],
-        reads: &[Option<i64>],
-    ) -> Result<Graph> {
+    fn import(&self, method: usize, examples: &[Vec<usize>], reads: &[Reading]) -> Result<Graph> {
         let Some((method, meta)) = self.methods.get(method).zip(self.metas.get(method)) else {
             let message = format!("the program has no method {method}");
             return Err(Error::new(ErrorKind::NotFound, message));
@@ -64,13 +80,19 @@ impl pteron_graph::Program for Program {
         }
         check_examples(meta, examples)?;
 
-        // Where no shape can vary, shapes that don't fit together are the file's fault.
+        // Where nothing can vary, shapes that don't fit together are the file's fault.
         let mut axes = meta.tensor_inputs().flat_map(|(_, input)| &input.axes);
-        let is_static = axes.all(|axis| matches!(axis, Axis::Fixed(_)));
-        import(method, meta, examples, reads, self.node_limit).map_err(|error| match error.kind() {
+        let is_static = reads.is_empty() && axes.all(|axis| matches!(axis, Axis::Fixed(_)));
+        let mut g = Builder::with_node_limit(self.node_limit);
+        g.set_reads(reads);
+        import(g, method, meta, &self.state, examples).map_err(|error| match error.kind() {
             ErrorKind::InvalidInput if is_static => Error::malformed(error.to_string()),
             _ => error,
         })
+    }
+
+    fn state(&self) -> &[StateMeta] {
+        &self.state
     }
 
     fn size_in_bytes(&self) -> usize {

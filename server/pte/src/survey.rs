@@ -5,32 +5,31 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use pteron_graph::{Axis, Error, MethodMeta, Result, TensorMeta, ValueMeta};
 use pteron_tensor::{DType, EValue};
 
-use crate::call::{KernelCall, VIEW};
+use crate::call::{COPY, KernelCall, STACK, VIEW};
+use crate::flow::{self, Step};
 use crate::format::pte::{Delegate, Instruction, Method, Slot, SlotId, Storage, TensorSpec};
 use crate::format::xnnpack::{BACKEND, Blob, External};
 use crate::limits::{Budget, MAX_DYNAMIC_AXES, MAX_INSTRUCTIONS, check_limit};
 use crate::memory::Memory;
+use crate::state::Accesses;
 use crate::xnnpack;
 
-const STATE: &str = "mutable state (a buffer that is kept between calls)";
-const CONTROL_FLOW: &str = "control flow (cond, map, scan or while)";
-const DATA_DEPENDENT: &str = "sizes or scalars that depend on a tensor's data";
+const STRAY_JUMP: &str = "a jump that is not part of a cond, a map or a scan";
+const MUTATED_CONSTANT: &str = "a constant that is overwritten (export with alloc_mutable_buffers)";
 const LIST_IN_SIGNATURE: &str = "lists as inputs or outputs";
-
-/// Operators whose result has a size, or is a scalar, that only their input's data decides.
-const DATA_DEPENDENT_OPERATORS: [&str; 4] = [
-    "aten::_local_scalar_dense",
-    "aten::masked_select.out",
-    "aten::nonzero.out",
-    "aten::repeat_interleave.Tensor_out",
-];
 
 /// Roughly what importing takes, in bytes: of one operand, and of one inlined XNNPACK node.
 const OPERAND_COST: usize = 16;
 const NODE_COST: usize = 128;
 
+pub(crate) struct Findings {
+    pub(crate) meta: MethodMeta,
+    pub(crate) flow: Vec<Step>,
+    pub(crate) accesses: Accesses,
+}
+
 /// Also pays for the operands that importing the method will read.
-pub(crate) fn survey(method: &Method, budget: &Budget) -> Result<MethodMeta> {
+pub(crate) fn survey(method: &Method, budget: &Budget) -> Result<Findings> {
     let mut survey = Survey {
         method,
         budget,
@@ -40,8 +39,12 @@ pub(crate) fn survey(method: &Method, budget: &Budget) -> Result<MethodMeta> {
         delegates: BTreeSet::new(),
         unsupported: BTreeSet::new(),
         steps: 0,
-        has_jumps: (method.instructions.iter()).any(|step| matches!(step, Instruction::Jump)),
+        accesses: Accesses::default(),
     };
+    let flow = flow::recover(method)?;
+    if flow.is_none() {
+        survey.lacks(STRAY_JUMP);
+    }
 
     let inputs = survey.signature(&method.inputs)?;
     for &slot in &method.inputs {
@@ -67,7 +70,11 @@ pub(crate) fn survey(method: &Method, budget: &Budget) -> Result<MethodMeta> {
     let axes = meta.tensor_inputs().flat_map(|(_, input)| &input.axes);
     let dynamic = axes.filter(|axis| matches!(axis, Axis::UpTo(_))).count();
     check_limit(dynamic, MAX_DYNAMIC_AXES, "dynamic axes of inputs")?;
-    Ok(meta)
+    Ok(Findings {
+        meta,
+        flow: flow.unwrap_or_default(),
+        accesses: survey.accesses,
+    })
 }
 
 struct Survey<'a> {
@@ -80,7 +87,7 @@ struct Survey<'a> {
     delegates: BTreeSet<&'a str>,
     unsupported: BTreeSet<String>,
     steps: usize,
-    has_jumps: bool,
+    accesses: Accesses,
 }
 
 impl<'a> Survey<'a> {
@@ -102,11 +109,10 @@ impl<'a> Survey<'a> {
                 }
             }
             Instruction::Move { from, to } => {
-                self.lacks(CONTROL_FLOW);
                 self.read(from)?;
                 self.write(to);
             }
-            Instruction::Jump => self.lacks(CONTROL_FLOW),
+            Instruction::JumpUnless { condition, .. } => self.read(condition)?,
             Instruction::Free => {}
         }
         check_limit(
@@ -125,23 +131,18 @@ impl<'a> Survey<'a> {
     }
 
     fn kernel(&mut self, operator: &'a str, args: &[SlotId]) -> Result<()> {
+        if let (STACK, &[stack, row, _]) = (operator, args) {
+            self.uses(operator, true);
+            self.read(row)?;
+            self.write(stack);
+            return Ok(());
+        }
         self.uses(operator, pteron_aten::find(operator).is_some());
         let call = KernelCall::new(self.method, operator, args)?;
         self.budget.spend(call.results.len(), OPERAND_COST)?;
 
-        // A loop fills its own carries and outputs by copying into them. That is not state.
-        let fills = matches!(
-            operator,
-            "aten::copy_" | "executorch_prim::et_copy_index.tensor"
-        );
-        if let (true, Some(&target)) = (fills && self.has_jumps, call.inputs.first()) {
-            self.write(target);
-        }
-        for &slot in call.inputs {
+        for &slot in call.inputs.iter().skip(usize::from(operator == COPY)) {
             self.read(slot)?;
-        }
-        if DATA_DEPENDENT_OPERATORS.contains(&operator) || self.selects_by_mask(operator, &call) {
-            self.lacks(DATA_DEPENDENT);
         }
 
         if let (VIEW, &[base, ..], &[view]) = (operator, call.inputs, &call.results[..])
@@ -152,22 +153,18 @@ impl<'a> Survey<'a> {
         }
         let operands: Vec<_> = call.inputs.iter().filter_map(|&x| self.dtype(x)).collect();
         let scalar_type = pteron_aten::scalar_result_type(operator, &operands);
-        for &slot in call.results.iter().chain(&call.mutated) {
+        for &slot in call
+            .results
+            .iter()
+            .chain(&call.mutated)
+            .chain(&call.updated)
+        {
             self.write(slot);
             if let Slot::Plain(_) = self.method.slots[slot] {
                 self.computed.insert(slot, scalar_type);
             }
         }
         Ok(())
-    }
-
-    fn selects_by_mask(&self, operator: &str, call: &KernelCall<'_>) -> bool {
-        let indices = call.inputs.get(1).map(|&slot| &self.method.slots[slot]);
-        let ("aten::index.Tensor_out", Some(Slot::List(indices))) = (operator, indices) else {
-            return false;
-        };
-        let mut dtypes = indices.iter().flatten().filter_map(|&x| self.dtype(x));
-        dtypes.any(|dtype| matches!(dtype, DType::Bool | DType::U8))
     }
 
     fn xnnpack(&mut self, blob: &'a Blob, args: &[SlotId]) -> Result<()> {
@@ -213,14 +210,7 @@ impl<'a> Survey<'a> {
     }
 
     fn read(&mut self, slot: SlotId) -> Result<()> {
-        let count = match &self.method.slots[slot] {
-            Slot::List(items) => items.len(),
-            Slot::Doubles(items) => items.len(),
-            Slot::Bools(items) => items.len(),
-            Slot::Plain(EValue::String(text)) => text.len(),
-            _ => 1,
-        };
-        self.budget.spend(count, OPERAND_COST)?;
+        (self.budget).spend(self.method.slots[slot].operand_count(), OPERAND_COST)?;
 
         let Slot::List(items) = &self.method.slots[slot] else {
             self.read_item(slot);
@@ -240,7 +230,6 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// State is not marked in the file: it is a tensor that is read before it is written.
     fn read_item(&mut self, slot: SlotId) {
         match &self.method.slots[slot] {
             Slot::Unsupported(feature) => self.lacks(feature),
@@ -249,7 +238,8 @@ impl<'a> Survey<'a> {
                     || self.is_constant(slot, spec)
                     || spec.size_in_bytes() == 0;
                 if !known {
-                    self.lacks(STATE);
+                    self.accesses
+                        .read_first(slot, self.memory.extent(slot, spec));
                 }
             }
             _ => {}
@@ -259,8 +249,11 @@ impl<'a> Survey<'a> {
     fn write(&mut self, slot: SlotId) {
         match &self.method.slots[slot] {
             Slot::Unsupported(feature) => self.lacks(feature),
-            Slot::Tensor(spec) if self.is_constant(slot, spec) => self.lacks(STATE),
-            Slot::Tensor(spec) => self.memory.write(slot, spec, ()),
+            Slot::Tensor(spec) if self.is_constant(slot, spec) => self.lacks(MUTATED_CONSTANT),
+            Slot::Tensor(spec) => {
+                self.accesses.write(slot, self.memory.extent(slot, spec));
+                self.memory.write(slot, spec, ());
+            }
             _ => {}
         }
     }
@@ -315,71 +308,5 @@ fn tensor_meta(spec: &TensorSpec) -> TensorMeta {
         dtype: spec.dtype,
         axes: spec.sizes.iter().map(axis).collect(),
         dim_order: spec.dim_order.clone(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use pteron_graph::ErrorKind;
-
-    use super::*;
-    use crate::format::pte::Address;
-
-    /// Negates `from` into `to` for each step. Slot `i` is a tensor at `offsets[i]`, and 0 is the input.
-    fn negations(offsets: &[u64], steps: &[(SlotId, SlotId)]) -> Method {
-        let tensor = |&offset| {
-            Slot::Tensor(Box::new(TensorSpec {
-                dtype: DType::F32,
-                sizes: vec![4],
-                dim_order: vec![0],
-                dynamic: false,
-                complex: false,
-                storage: Storage::Planned(Address { arena: 1, offset }),
-            }))
-        };
-        let call = |&(from, to)| Instruction::Kernel {
-            operator: 0,
-            args: vec![from, to, to],
-        };
-        Method {
-            name: "forward".into(),
-            slots: offsets.iter().map(tensor).collect(),
-            inputs: vec![0],
-            outputs: Vec::new(),
-            instructions: steps.iter().map(call).collect(),
-            operators: vec!["aten::neg.out".into()],
-            delegates: Vec::new(),
-        }
-    }
-
-    fn unsupported(method: &Method) -> Result<Vec<String>> {
-        survey(method, &Budget::for_input(0)).map(|meta| meta.unsupported)
-    }
-
-    #[test]
-    fn a_tensor_that_is_read_before_it_is_written_is_state() {
-        let method = negations(&[0, 16, 32], &[(1, 2), (0, 1)]);
-        assert_eq!(unsupported(&method).unwrap(), [STATE]);
-    }
-
-    #[test]
-    fn a_view_of_a_written_tensor_is_not_state() {
-        let method = negations(&[0, 16, 16], &[(0, 1), (2, 0)]);
-        assert_eq!(unsupported(&method), Ok(Vec::new()));
-    }
-
-    #[test]
-    fn a_jump_is_control_flow() {
-        let mut method = negations(&[0, 16], &[(0, 1)]);
-        method.instructions.push(Instruction::Jump);
-        assert_eq!(unsupported(&method).unwrap(), [CONTROL_FLOW]);
-    }
-
-    #[test]
-    fn too_many_instructions_are_refused() {
-        let method = negations(&[0], &vec![(0, 0); MAX_INSTRUCTIONS + 1]);
-        let error = unsupported(&method).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Exhausted);
-        assert!(error.to_string().contains("limit of 250000"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use pteron_graph::{Admission, Axis, MethodMeta, Result};
+use pteron_graph::{Admission, Axis, MethodMeta, Reading, Result};
 
 use crate::Backend;
 use crate::recent::Recent;
@@ -36,7 +36,7 @@ impl<B: Backend> Method<B> {
     pub(crate) fn find(
         &self,
         shapes: &[&[usize]],
-        reads: &[Option<i64>],
+        reads: &[Reading],
     ) -> Option<(Arc<Variant<B>>, Decision)> {
         let decide =
             |variant: &Variant<B>| match variant.plan().symbols().admit_again(shapes, reads) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 
 use pteron_devices::{Account, Lease, MemoryKind};
-use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Result, ValueMeta};
+use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Reading, Result, ValueMeta};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
 use crate::executor::Metered;
@@ -47,7 +47,7 @@ pub(crate) struct Job<B: Backend> {
     pub(crate) variant: Arc<Variant<B>>,
     pub(crate) symbols: Vec<i64>,
     /// The values that attempts at the call have read so far.
-    pub(crate) reads: Vec<Option<i64>>,
+    pub(crate) reads: Vec<Reading>,
     replans: usize,
 }
 
@@ -124,7 +124,7 @@ impl<B: Backend> CompiledModel<B> {
         &self,
         method: usize,
         tensors: &[Tensor],
-        reads: &[Option<i64>],
+        reads: &[Reading],
     ) -> Result<(Arc<Variant<B>>, Decision)> {
         let (plans, shapes) = (&self.methods[method], shapes(tensors));
         let _compiling = plans
@@ -141,13 +141,12 @@ impl<B: Backend> CompiledModel<B> {
         (plans.find(&shapes, reads)).ok_or_else(|| Error::internal("a plan misses its own example"))
     }
 
-    fn compile(&self, method: usize, shapes: &[&[usize]], reads: &[Option<i64>]) -> Result<()> {
+    fn compile(&self, method: usize, shapes: &[&[usize]], reads: &[Reading]) -> Result<()> {
         let Some(program) = &self.program else {
             return Err(Error::internal("a plan is needed, but the program is gone"));
         };
         let examples: Vec<_> = shapes.iter().map(|shape| shape.to_vec()).collect();
-        let graph = (program.import(method, &examples, reads))
-            .map_err(|error| signature::blame(&self.metas[method], shapes, &[], error))?;
+        let graph = program.import(method, &examples, reads)?;
 
         let extra = &self.methods[method].extra;
         let variant = loop {
@@ -172,16 +171,18 @@ impl<B: Backend> Job<B> {
         signature::blame(self.meta(), &shapes(&self.tensors), suspects, error)
     }
 
-    /// Turns to the plan for the values that have been read.
-    pub(crate) fn replan(&mut self) -> Result<()> {
+    /// Turns to the plan for the values that have been read, the last of them from the `suspects`.
+    pub(crate) fn replan(&mut self, suspects: &[usize]) -> Result<()> {
         self.replans += 1;
         self.model.guard_misses.fetch_add(1, Ordering::Relaxed);
         if self.replans > MAX_REPLANS {
             let message = format!("the call's data took it through more than {MAX_REPLANS} plans");
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        let (variant, symbols) = self.model.plan(self.method, &self.tensors, &self.reads)?;
-        self.symbols = symbols.map_err(|error| self.blame(&[], error))?;
+        let blame = |error| self.blame(suspects, error);
+        let found = self.model.plan(self.method, &self.tensors, &self.reads);
+        let (variant, symbols) = found.map_err(blame)?;
+        self.symbols = symbols.map_err(blame)?;
         self.variant = variant;
         Ok(())
     }
@@ -255,7 +256,8 @@ impl<B: Backend> Model for SharedModel<B> {
 
     fn specialize(&self, method: usize, inputs: &[EValue]) -> Result<Call> {
         let tensors = signature::check(&self.0.metas[method], inputs)?;
-        let found = self.0.plan(method, &tensors, &[])?;
+        let blame = |error| signature::blame(&self.0.metas[method], &shapes(&tensors), &[], error);
+        let found = self.0.plan(method, &tensors, &[]).map_err(blame)?;
         self.call(method, tensors, found)
     }
 

@@ -3,6 +3,7 @@
 use pteron_graph::{Builder, Condition, Dim, Error, Operand, Reduction, Result, UnaryOp, Value};
 use pteron_tensor::DType;
 
+use super::data_dependent::true_coordinates;
 use crate::args::Ignored;
 use crate::axes::{at_least_1d, axis, flatten, move_axes, take, with_trailing};
 use crate::registry::family;
@@ -123,14 +124,10 @@ struct Selection {
 
 impl Selection {
     fn new(g: &mut Builder, x: Value, slots: &[Option<Value>]) -> Result<Self> {
+        let slots = without_masks(g, x, slots)?;
         let need = "there must be no more indices than axes";
         g.require(Condition::le(slots.len(), g.rank(x)), need)?;
         let indices: Vec<_> = slots.iter().copied().flatten().collect();
-        if indices.iter().any(|&index| is_mask(g, index)) {
-            return Err(Error::unsupported(
-                "indexing by a mask gives sizes that depend on a tensor's data",
-            ));
-        }
 
         let is_indexed = |&axis: &usize| slots.get(axis).is_some_and(Option::is_some);
         let (indexed, others): (Vec<_>, Vec<_>) = (0..g.rank(x)).partition(is_indexed);
@@ -142,6 +139,31 @@ impl Selection {
             indices,
         })
     }
+}
+
+/// Puts the coordinates of a mask's true places for the mask.
+fn without_masks(g: &mut Builder, x: Value, slots: &[Option<Value>]) -> Result<Vec<Option<Value>>> {
+    let mut expanded = Vec::new();
+    for &slot in slots {
+        match slot.filter(|&index| is_mask(g, index)) {
+            Some(mask) if g.rank(mask) == 0 => {
+                return Err(Error::unsupported("a mask must have an axis"));
+            }
+            Some(mask) => {
+                require_fit(g, x, expanded.len(), mask)?;
+                expanded.extend(true_coordinates(g, mask)?.into_iter().map(Some));
+            }
+            None => expanded.push(slot),
+        }
+    }
+    Ok(expanded)
+}
+
+/// The mask stands for the axes of `x` from `first` on.
+fn require_fit(g: &mut Builder, x: Value, first: usize, mask: Value) -> Result<()> {
+    let need = "a mask must have the shape of the axes that it indexes";
+    let mut sizes = g.shape(mask).into_iter().zip(first..);
+    sizes.try_for_each(|(size, axis)| g.require(Condition::eq(size, g.dim(x, axis)?), need))
 }
 
 fn is_mask(g: &Builder, index: Value) -> bool {
@@ -171,8 +193,11 @@ fn index_put(
     if let [colons @ .., Some(mask)] = &slots[..]
         && colons.iter().all(Option::is_none)
         && is_mask(g, *mask)
+        && let trailing = g.rank(x).saturating_sub(colons.len() + g.rank(*mask))
+        && (g.shape(values).iter().rev().skip(trailing)).all(Dim::is_one)
     {
-        return masked_put(g, x, colons.len(), *mask, values, accumulate);
+        require_fit(g, x, colons.len(), *mask)?;
+        return masked_put(g, x, trailing, *mask, values, accumulate);
     }
 
     let selection = Selection::new(g, x, &slots)?;
@@ -189,30 +214,16 @@ fn index_put(
     g.permute(y, &back)
 }
 
-/// `x[:, mask] = values` with the mask at axis `first`, where each selected place gets the same.
+/// `x[:, mask] = values` with `trailing` axes after the mask, where each selected place gets the same.
 fn masked_put(
     g: &mut Builder,
     x: Value,
-    first: usize,
+    trailing: usize,
     mask: Value,
     values: Value,
     accumulate: bool,
 ) -> Result<Value> {
-    for (offset, size) in g.shape(mask).into_iter().enumerate() {
-        let same = Condition::eq(size, g.dim(x, first + offset)?);
-        g.require(
-            same,
-            "a mask must have the shape of the axes that it indexes",
-        )?;
-    }
-    let trailing = g.rank(x).saturating_sub(first + g.rank(mask));
     let values = without_leading_ones(g, values, trailing)?;
-    if g.rank(values) > trailing {
-        return Err(Error::unsupported(
-            "a value for each place of a mask has a size that depends on a tensor's data",
-        ));
-    }
-
     let mask = with_trailing(g, mask, trailing)?;
     let mut values = g.broadcast_to(values, &g.shape(x))?;
     if accumulate {

@@ -81,7 +81,7 @@ fn slice_scatter(
     let replaced = g.slice(x, axis, &start, &length, step)?;
     let source = g.full(g.dtype(x), &g.shape(replaced), source)?;
 
-    if step == 1 {
+    if step == 1 && !g.is_state(x) {
         let end = &start + length;
         let (before, after) = (
             g.slice(x, axis, 0, start, 1)?,

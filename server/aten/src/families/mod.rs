@@ -6,11 +6,13 @@ pub(crate) mod activation;
 mod arithmetic;
 pub(crate) mod convolution;
 mod creation;
+mod data_dependent;
 mod distance;
 mod fourier;
 mod indexing;
 mod joining;
 pub(crate) mod linear;
+pub(crate) mod llama;
 mod logic;
 pub(crate) mod math;
 mod normalization;
@@ -31,11 +33,13 @@ pub(crate) const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     convolution::OPERATORS,
     creation::OPERATORS,
+    data_dependent::OPERATORS,
     distance::OPERATORS,
     fourier::OPERATORS,
     indexing::OPERATORS,
     joining::OPERATORS,
     linear::OPERATORS,
+    llama::OPERATORS,
     logic::OPERATORS,
     math::OPERATORS,
     normalization::OPERATORS,

@@ -1,6 +1,10 @@
 //! Python's arithmetic on sizes. Ints stay symbolic, and a float pins the sizes that it came from.
+//!
+//! A float or a bool that depends on a tensor's data stays a tensor of rank 0, `F64` or `Bool`.
 
-use pteron_graph::{BinaryOp, Builder, Condition, Dim, Error, Result, Value, reference};
+use pteron_graph::{
+    BinaryOp, Builder, Condition, Dim, Error, Operand, Result, UnaryOp, Value, reference,
+};
 use pteron_tensor::{DType, Scalar};
 
 use crate::Arg;
@@ -9,6 +13,7 @@ use crate::axes::axis;
 use crate::registry::family;
 
 family! {
+    "aten::_local_scalar_dense" => item,
     "aten::sym_numel" => element_count,
     "aten::sym_size.int" => size,
 
@@ -25,15 +30,15 @@ family! {
     "executorch_prim::truediv.Scalar" => divide,
 
     "executorch_prim::sym_float.Scalar" => to_float,
-    "executorch_prim::ceil.Scalar" => to_int(f64::ceil),
-    "executorch_prim::round.Scalar" => to_int(f64::round_ties_even),
-    "executorch_prim::trunc.Scalar" | "executorch_prim::sym_int.Scalar" => to_int(f64::trunc),
+    "executorch_prim::ceil.Scalar" => to_int(UnaryOp::Ceil),
+    "executorch_prim::round.Scalar" => to_int(UnaryOp::Round),
+    "executorch_prim::trunc.Scalar" | "executorch_prim::sym_int.Scalar" => to_int(UnaryOp::Trunc),
 
-    "executorch_prim::eq.Scalar" => compare(Condition::eq, f64::eq),
-    "executorch_prim::ge.Scalar" => compare(Condition::ge, f64::ge),
-    "executorch_prim::gt.Scalar" => compare(Condition::gt, f64::gt),
-    "executorch_prim::le.Scalar" => compare(Condition::le, f64::le),
-    "executorch_prim::lt.Scalar" => compare(Condition::lt, f64::lt),
+    "executorch_prim::eq.Scalar" => compare(BinaryOp::Eq, Condition::eq),
+    "executorch_prim::le.Scalar" => compare(BinaryOp::Le, Condition::le),
+    "executorch_prim::lt.Scalar" => compare(BinaryOp::Lt, Condition::lt),
+    "executorch_prim::ge.Scalar" => swapped(compare(BinaryOp::Le, Condition::le)),
+    "executorch_prim::gt.Scalar" => swapped(compare(BinaryOp::Lt, Condition::lt)),
     "executorch_prim::sym_not.Scalar" => not,
     "executorch_prim::sym_ite.Scalar" => if_then_else,
 }
@@ -53,6 +58,19 @@ pub fn scalar_result_type(operator: &str, operands: &[DType]) -> DType {
     }
 }
 
+/// The example of an int that is read. Unlike 0 and 1, it is no special size.
+const GUESS: i64 = 2;
+
+/// `x.item()`
+fn item(g: &mut Builder, x: Value) -> Result<Arg> {
+    let x = g.reshape(x, &[])?;
+    match g.dtype(x) {
+        DType::Bool => Ok(Arg::Tensor(x)),
+        dtype if dtype.is_float() => g.cast(x, DType::F64).map(Arg::Tensor),
+        _ => g.read(x, GUESS).map(Arg::Int),
+    }
+}
+
 fn element_count(g: &mut Builder, x: Value) -> Result<Arg> {
     g.count(&g.shape(x)).map(Arg::Int)
 }
@@ -62,12 +80,39 @@ fn size(g: &mut Builder, x: Value, dim: i64) -> Result<Arg> {
 }
 
 /// In Python a bool is an int too.
-fn as_int(arg: &Arg) -> Option<Dim> {
-    match arg {
-        Arg::Int(int) => Some(int.clone()),
-        Arg::Bool(flag) => Some(i64::from(*flag).into()),
+fn as_int(g: &mut Builder, arg: &Arg) -> Result<Option<Dim>> {
+    Ok(match *arg {
+        Arg::Int(ref int) => Some(int.clone()),
+        Arg::Bool(flag) => Some(i64::from(flag).into()),
+        Arg::Tensor(flag) if g.dtype(flag) == DType::Bool => Some(g.read_count(flag, &Dim::ONE)?),
         _ => None,
+    })
+}
+
+fn depends_on_data(g: &Builder, arg: &Arg) -> bool {
+    match arg {
+        Arg::Int(int) => g.is_read(int),
+        _ => matches!(arg, Arg::Tensor(_)),
     }
+}
+
+fn as_tensor(g: &mut Builder, arg: &Arg, dtype: DType) -> Result<Value> {
+    let operand = Operand::from_arg(g, arg)?;
+    let x = g.cast(operand, dtype)?;
+    g.reshape(x, &[])
+}
+
+fn on_floats(g: &mut Builder, op: BinaryOp, a: Arg, b: Arg) -> Result<Arg> {
+    if depends_on_data(g, &a) || depends_on_data(g, &b) {
+        let (a, b) = (as_tensor(g, &a, DType::F64)?, as_tensor(g, &b, DType::F64)?);
+        return g.binary(op, a, b).map(Arg::Tensor);
+    }
+    let (a, b) = (f64::from_arg(g, &a)?, f64::from_arg(g, &b)?);
+    let result = reference::binary(op, DType::F64, a.into(), b.into())?;
+    Ok(match op.is_comparison() {
+        true => Arg::Bool(result.to_bool()),
+        false => Arg::Double(result.to_f64()),
+    })
 }
 
 fn arithmetic(
@@ -75,15 +120,13 @@ fn arithmetic(
     on_ints: fn(Dim, Dim) -> Dim,
 ) -> impl Fn(&mut Builder, Arg, Arg) -> Result<Arg> {
     move |g, a, b| {
-        if let (Some(a), Some(b)) = (as_int(&a), as_int(&b)) {
-            if matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod) {
-                g.require(Condition::ne(&b, 0), "a divisor must not be zero")?;
-            }
-            return g.checked(&on_ints(a, b)).map(Arg::Int);
+        let (Some(a), Some(b)) = (as_int(g, &a)?, as_int(g, &b)?) else {
+            return on_floats(g, op, a, b);
+        };
+        if matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod) {
+            g.require(Condition::ne(&b, 0), "a divisor must not be zero")?;
         }
-        let (a, b) = (f64::from_arg(g, &a)?, f64::from_arg(g, &b)?);
-        let result = reference::binary(op, DType::F64, a.into(), b.into());
-        result.map(Scalar::to_f64).map(Arg::Double)
+        g.checked(&on_ints(a, b)).map(Arg::Int)
     }
 }
 
@@ -91,20 +134,27 @@ fn negate(g: &mut Builder, x: Arg) -> Result<Arg> {
     arithmetic(BinaryOp::Mul, |a, b| a * b)(g, x, Arg::Int(Dim::new(-1)))
 }
 
-fn divide(_: &mut Builder, a: f64, b: f64) -> Result<Arg> {
-    Ok(Arg::Double(a / b))
+fn divide(g: &mut Builder, a: Arg, b: Arg) -> Result<Arg> {
+    on_floats(g, BinaryOp::Div, a, b)
 }
 
-fn to_float(_: &mut Builder, x: f64) -> Result<Arg> {
-    Ok(Arg::Double(x))
+fn to_float(g: &mut Builder, x: Arg) -> Result<Arg> {
+    on_floats(g, BinaryOp::Mul, x, Arg::Double(1.0))
 }
 
-fn to_int(round: fn(f64) -> f64) -> impl Fn(&mut Builder, Arg) -> Result<Arg> {
+fn to_int(round: UnaryOp) -> impl Fn(&mut Builder, Arg) -> Result<Arg> {
     move |g, x| {
-        if let Some(int) = as_int(&x) {
+        if let Some(int) = as_int(g, &x)? {
             return Ok(Arg::Int(int));
         }
-        match round(f64::from_arg(g, &x)?) {
+        if depends_on_data(g, &x) {
+            let x = as_tensor(g, &x, DType::F64)?;
+            let whole = g.unary(round, x)?;
+            let whole = g.cast(whole, DType::I64)?;
+            return g.read(whole, GUESS).map(Arg::Int);
+        }
+        let x = Scalar::Float(f64::from_arg(g, &x)?);
+        match reference::unary(round, DType::F64, x).to_f64() {
             whole if whole.abs() < i64::MAX as f64 => Ok(Arg::Int(Dim::new(whole as i64))),
             other => Err(Error::invalid(format!("{other:?} does not fit in an int"))),
         }
@@ -112,21 +162,41 @@ fn to_int(round: fn(f64) -> f64) -> impl Fn(&mut Builder, Arg) -> Result<Arg> {
 }
 
 fn compare(
+    op: BinaryOp,
     on_ints: fn(Dim, Dim) -> Condition,
-    on_floats: fn(&f64, &f64) -> bool,
 ) -> impl Fn(&mut Builder, Arg, Arg) -> Result<Arg> {
-    move |g, a, b| {
-        Ok(Arg::Bool(match (as_int(&a), as_int(&b)) {
-            (Some(a), Some(b)) => g.holds(on_ints(a, b)),
-            _ => on_floats(&f64::from_arg(g, &a)?, &f64::from_arg(g, &b)?),
-        }))
+    move |g, a, b| match (as_int(g, &a)?, as_int(g, &b)?) {
+        (Some(a), Some(b)) if g.is_read(&(&a - &b)) => g.binary(op, a, b).map(Arg::Tensor),
+        (Some(a), Some(b)) => Ok(Arg::Bool(g.holds(on_ints(a, b)))),
+        _ => on_floats(g, op, a, b),
     }
 }
 
-fn not(_: &mut Builder, flag: bool) -> Result<Arg> {
-    Ok(Arg::Bool(!flag))
+fn swapped(
+    lowering: impl Fn(&mut Builder, Arg, Arg) -> Result<Arg>,
+) -> impl Fn(&mut Builder, Arg, Arg) -> Result<Arg> {
+    move |g, a, b| lowering(g, b, a)
 }
 
-fn if_then_else(_: &mut Builder, condition: bool, a: Arg, b: Arg) -> Result<Arg> {
-    Ok(if condition { a } else { b })
+fn not(g: &mut Builder, flag: Arg) -> Result<Arg> {
+    match flag {
+        Arg::Tensor(flag) => g.eq(flag, false).map(Arg::Tensor),
+        _ => bool::from_arg(g, &flag).map(|flag| Arg::Bool(!flag)),
+    }
+}
+
+fn if_then_else(g: &mut Builder, condition: Arg, a: Arg, b: Arg) -> Result<Arg> {
+    let Arg::Tensor(flag) = condition else {
+        return Ok(if bool::from_arg(g, &condition)? { a } else { b });
+    };
+    let dtype = |arg: &Arg| match *arg {
+        Arg::Tensor(x) => g.dtype(x),
+        Arg::Bool(_) => DType::Bool,
+        Arg::Int(_) => DType::I64,
+        _ => DType::F64,
+    };
+    let dtype = dtype(&a).promote(dtype(&b));
+    let (a, b) = (as_tensor(g, &a, dtype)?, as_tensor(g, &b, dtype)?);
+    let chosen = g.select(flag, a, b)?;
+    item(g, chosen)
 }

@@ -176,6 +176,18 @@ fn layers_compute_as_in_pytorch() {
 fn bad_calls_are_refused_with_the_reason() {
     let x = json!({"float32": [[1, 2], [3, 4]]});
     for (call, reason) in [
+        (
+            json!(["repeat_interleave.Tensor_out", {"int64": [3, -1]}, null]),
+            "no repeat may be negative",
+        ),
+        (
+            json!(["repeat_interleave.Tensor_out", {"int64": [3, 1]}, 5]),
+            "must add up",
+        ),
+        (
+            json!(["index.Tensor_out", x, [{"bool": [1]}]]),
+            "a mask must have the shape",
+        ),
         (json!(["relu.out"]), "argument 0 is missing"),
         (json!(["relu.out", x, 1]), "got 2 arguments, but takes 1"),
         (json!(["relu.out", 1]), "expected a tensor, but got an int"),
@@ -195,17 +207,27 @@ fn bad_calls_are_refused_with_the_reason() {
 }
 
 #[test]
-fn what_needs_data_dependent_sizes_is_unsupported() {
-    let x = json!({"float32": [1, 2]});
-    for call in [
-        json!(["index.Tensor_out", x, [{"bool": [1, 0]}]]),
-        json!(["index_put.out", x, [{"bool": [1, 1]}], x, false]),
-    ] {
-        assert_eq!(
-            run(&call, &[F32]).unwrap_err().kind(),
-            ErrorKind::Unsupported
-        );
-    }
+fn sizes_that_depend_on_data_are_as_in_pytorch() {
+    let (row, x) = (
+        json!({"int8": [1, 2, 3]}),
+        json!({"int8": [[1, 0, 3], [0, 5, 0]]}),
+    );
+    let (rows, ends) = (json!({"bool": [0, 1]}), json!({"bool": [1, 0, 1]}));
+    check(json!([
+        [["nonzero.out", x], {"int64": [[0, 0], [0, 2], [1, 1]]}],
+        [["nonzero.out", {"float32": [0, null]}], {"int64": [[1]]}],
+        [["nonzero.out", {"float32": 2}], {"int64": [[]]}],
+        [["masked_select.out", x, ends], {"int8": [1, 3, 0, 0]}],
+        [["masked_select.out", row, {"bool": 0}], {"int8": []}],
+        [["repeat_interleave.Tensor_out", {"int32": [0, 2, 0, 0, 1, 0]}, null], {"int32": [1, 1, 4]}],
+        [["repeat_interleave.Tensor_out", {"int64": [3, 1]}, 4], {"int64": [0, 0, 0, 1]}],
+        [["index.Tensor_out", x, [rows]], {"int8": [[0, 5, 0]]}],
+        [["index.Tensor_out", x, [null, ends]], {"int8": [[1, 3], [0, 0]]}],
+        [["index.Tensor_out", x, [{"int64": [1, 0]}, ends]], {"int8": [0, 3]}],
+        [["index.Tensor_out", x, [{"bool": [[0, 0, 1], [0, 1, 0]]}]], {"int8": [3, 5]}],
+        [["index_put.out", row, [ends], {"int8": [8, 9]}, false], {"int8": [8, 2, 9]}],
+        [["index_put.out", x, [null, ends], {"int8": [[1], [2]]}, true], {"int8": [[2, 0, 4], [2, 5, 2]]}],
+    ]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use pteron_graph::{Dim, Error, ErrorKind, Result};
 use pteron_tensor::element_count;
 
-use super::{Buffer, Path, Plan, View, memory};
+use super::{Buffer, Plan, View, memory};
 
 /// One stage's views and memory at particular values of its symbols.
 #[derive(Debug)]
@@ -41,9 +41,7 @@ impl Plan {
         let (end, born) = pause.map_or((self.steps.len(), self.buffers.len()), |p| {
             (p.steps, p.buffers)
         });
-        let runs = |path: &Path| {
-            (path.iter()).all(|&(s, taken)| (Dim::from(s).evaluate(symbols) != 0) == taken)
-        };
+        let runs = |branch| self.symbols.reaches(branch, symbols);
 
         let too_large = || {
             let message = "at these shapes the method needs more memory than can be addressed";
@@ -52,7 +50,10 @@ impl Plan {
         let sized = |buffer: &Buffer| {
             let size = |dim: &Dim| dim.evaluate(symbols).max(0).try_into().ok();
             let shape = buffer.shape.iter().map(size).collect::<Option<Vec<_>>>()?;
-            let bytes = element_count(&shape)? * buffer.dtype.size();
+            let bytes = match runs(buffer.branch) {
+                true => element_count(&shape)? * buffer.dtype.size(),
+                false => 0,
+            };
             Some((bytes, buffer.first_use..=buffer.last_use))
         };
         let buffers: Option<Vec<_>> = self.buffers[..born].iter().map(sized).collect();
@@ -70,7 +71,7 @@ impl Plan {
         };
         let views = |views: &[View<Dim>]| views.iter().map(view).collect::<Result<Vec<_>>>();
         let mut steps = Vec::new();
-        for step in (first..end).filter(|&step| runs(&self.steps[step].path)) {
+        for step in (first..end).filter(|&step| runs(self.steps[step].origin.branch)) {
             let (inputs, output) = (
                 views(&self.steps[step].inputs)?,
                 view(&self.steps[step].output)?,
@@ -88,7 +89,7 @@ impl Plan {
             steps,
             outputs: match pause {
                 None => views(&self.outputs)?,
-                Some(pause) if runs(&pause.path) => vec![view(&pause.view)?],
+                Some(pause) if runs(pause.branch) => vec![view(&pause.view)?],
                 Some(_) => Vec::new(),
             },
             slots: slots.to_vec(),

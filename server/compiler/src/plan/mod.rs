@@ -1,8 +1,8 @@
 //! What a backend runs: kernel steps that read and write strided views of buffers.
 
-mod analysis;
 mod bind;
 mod constants;
+mod in_place;
 mod memory;
 mod schedule;
 mod work;
@@ -10,10 +10,9 @@ mod work;
 use std::fmt;
 use std::ops::Range;
 
-use pteron_graph::{Dim, Op, Origin, Shape, Symbol, Symbols};
+use pteron_graph::{Branch, Dim, Op, Origin, Shape, Symbol, Symbols};
 use pteron_tensor::DType;
 
-use self::analysis::Path;
 pub use self::bind::{Binding, BoundStep};
 pub(crate) use self::constants::Constants;
 pub(crate) use self::schedule::schedule;
@@ -46,7 +45,6 @@ pub struct Step {
     pub origin: Origin,
     /// The graph's inputs whose values can make this step fail.
     pub suspects: Vec<usize>,
-    path: Path,
 }
 
 /// A place between steps where the host reads a symbol's value from the device.
@@ -56,7 +54,7 @@ pub struct Pause {
     /// The graph's inputs that the value depends on.
     pub suspects: Vec<usize>,
     view: View<Dim>,
-    path: Path,
+    branch: Option<Branch>,
     /// How many steps and buffers come before it.
     steps: usize,
     buffers: usize,
@@ -84,6 +82,8 @@ pub enum Storage {
 struct Buffer {
     dtype: DType,
     shape: Vec<Dim>,
+    /// It takes no memory in a call that does not get here.
+    branch: Option<Branch>,
     first_use: usize,
     /// The last step that uses it. An output outlasts them all.
     last_use: usize,
@@ -156,38 +156,18 @@ impl fmt::Display for View<Dim> {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.symbols)?;
-        let condition = |&(symbol, taken): &(Symbol, bool)| {
-            format!(
-                "{} {}: ",
-                if taken { "if" } else { "unless" },
-                Dim::from(symbol)
-            )
-        };
-        let prefix = |path: &Path| path.iter().map(condition).collect::<String>();
 
         let mut pauses = self.pauses.iter().peekable();
         for position in 0..=self.steps.len() {
-            while let Some(Pause {
-                symbol, view, path, ..
-            }) = pauses.next_if(|p| p.steps == position)
-            {
-                writeln!(f, "{}{} = read {view}", prefix(path), Dim::from(*symbol))?;
+            while let Some(pause) = pauses.next_if(|pause| pause.steps == position) {
+                self.symbols.write_path(f, pause.branch)?;
+                writeln!(f, "{} = read {}", Dim::from(pause.symbol), pause.view)?;
             }
-            if let Some(Step {
-                op,
-                inputs,
-                output,
-                path,
-                ..
-            }) = self.steps.get(position)
-            {
+            if let Some(step) = self.steps.get(position) {
+                let (op, inputs, output) = (&step.op, Shape(&step.inputs), &step.output);
                 let (dtype, shape) = (output.dtype, Shape(&output.layout.shape));
-                writeln!(
-                    f,
-                    "{}{output}: {dtype}{shape} = {op} {}",
-                    prefix(path),
-                    Shape(inputs)
-                )?;
+                self.symbols.write_path(f, step.origin.branch)?;
+                writeln!(f, "{output}: {dtype}{shape} = {op} {inputs}")?;
             }
         }
         writeln!(f, "return {}", Shape(&self.outputs))

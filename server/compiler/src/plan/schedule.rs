@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use pteron_graph::{Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
+use pteron_graph::{Branch, Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
 
-use super::analysis::{self, Path};
+use super::in_place::scatters_in_place;
 use super::{Buffer, Constants, Pause, Plan, Step, Storage, View};
 use crate::{Access, Budget, Layout, Target};
 
 /// A constant that repeats its elements is written out only up to this many.
 const MAX_SPREAD: usize = 1 << 20;
+
+/// Each slice of a chain adds to its offset. Past this, a copy starts the sum afresh.
+const MAX_OFFSET_COMPLEXITY: usize = 256;
 
 /// A message names no more inputs than this as the cause of a failure.
 const MAX_SUSPECTS: usize = 4;
@@ -33,16 +36,14 @@ pub(crate) fn schedule(
         sources: Vec::new(),
         copies: HashMap::new(),
         origin: Origin::default(),
-        path: Path::new(),
         target,
         budget,
     };
-    let in_place = analysis::scatters_in_place(graph);
-    for ((value, node), path) in graph.nodes().zip(analysis::paths(graph)) {
-        scheduler.path = path;
+    let in_place = scatters_in_place(graph);
+    for (value, node) in graph.nodes() {
         scheduler.add(node, in_place.contains(&value))?;
     }
-    scheduler.path.clear();
+    scheduler.origin = Origin::default();
     scheduler.finish(graph);
     Ok(scheduler.plan)
 }
@@ -55,10 +56,8 @@ struct Scheduler<'a> {
     /// Some of the inputs that each value's elements depend on.
     sources: Vec<BTreeSet<usize>>,
     /// The dense copy of each view that has needed one.
-    copies: HashMap<(View<Dim>, Path), View<Dim>>,
+    copies: HashMap<(View<Dim>, Option<Branch>), View<Dim>>,
     origin: Origin,
-    /// The branches that the steps being added lie in.
-    path: Path,
     target: &'a Target,
     budget: Budget<'a>,
 }
@@ -127,14 +126,14 @@ impl Scheduler<'_> {
             symbol,
             suspects: self.sources_of(&node.inputs).into_iter().collect(),
             view: view.clone(),
-            path: self.path.clone(),
+            branch: self.origin.branch,
             steps: self.plan.steps.len(),
             buffers: self.plan.buffers.len(),
         });
         view
     }
 
-    fn branch(&mut self, node: &Node, symbol: Symbol) -> View<Dim> {
+    fn branch(&mut self, node: &Node, condition: Symbol) -> View<Dim> {
         let result = self.buffer(&node.ty);
         for (input, taken) in node.inputs.iter().zip([true, false]) {
             let view = self.views[input.index()].clone();
@@ -142,9 +141,8 @@ impl Scheduler<'_> {
                 result.storage,
                 &Type::new(view.dtype, view.layout.shape.clone()),
             );
-            self.path.push((symbol, taken));
+            self.origin.branch = Some(Branch { condition, taken });
             self.copy_into(view, place);
-            self.path.pop();
         }
         result
     }
@@ -157,13 +155,16 @@ impl Scheduler<'_> {
         }
 
         // A view now stands for other contents than when it was copied.
-        self.copies.clear();
+        self.copies = HashMap::new();
         self.step(node.op.clone(), inputs, data.clone(), &node.inputs[2..]);
         Ok(data)
     }
 
     fn view(&mut self, node: &Node) -> Result<View<Dim>> {
-        let source = self.views[node.inputs[0].index()].clone();
+        let mut source = self.views[node.inputs[0].index()].clone();
+        if source.layout.offset.complexity() > MAX_OFFSET_COMPLEXITY {
+            source = self.densify(source)?;
+        }
         if let Some(layout) = source.layout.through(&node.op, &node.ty.shape) {
             return Ok(View { layout, ..source });
         }
@@ -211,7 +212,7 @@ impl Scheduler<'_> {
 
     /// A dense view of the same elements. A constant is rearranged now, unless that makes it vast.
     fn densify(&mut self, view: View<Dim>) -> Result<View<Dim>> {
-        let key = (view.clone(), self.path.clone());
+        let key = (view.clone(), self.origin.branch);
         if let Some(copy) = self.copies.get(&key) {
             return Ok(copy.clone());
         }
@@ -254,7 +255,6 @@ impl Scheduler<'_> {
             output,
             origin: self.origin.clone(),
             suspects: self.sources_of(checked).into_iter().collect(),
-            path: self.path.clone(),
         });
     }
 
@@ -270,6 +270,7 @@ impl Scheduler<'_> {
         self.plan.buffers.push(Buffer {
             dtype: ty.dtype,
             shape: ty.shape.clone(),
+            branch: self.origin.branch,
             first_use: self.plan.steps.len(),
             last_use: 0,
         });

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pteron_devices::{Account, ByteCount};
 use pteron_graph::{
-    Axis, Builder, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, Value, ValueMeta,
+    Axis, Builder, Graph, MethodMeta, Program, Reading, Result, StateMeta, TensorMeta, Value,
+    ValueMeta,
 };
 use pteron_runtime::{Call, Device, DeviceOptions, Lane, LoadOptions, Model, Prepared, State};
 use pteron_tensor::{DType, EValue, Scalar, Tensor};
@@ -61,7 +62,7 @@ impl Program for Function {
         &self.meta
     }
 
-    fn import(&self, _: usize, examples: &[Vec<usize>], reads: &[Option<i64>]) -> Result<Graph> {
+    fn import(&self, _: usize, examples: &[Vec<usize>], reads: &[Reading]) -> Result<Graph> {
         let mut g = Builder::new();
         g.set_reads(reads);
         let inputs = (self.meta[0].tensor_inputs().zip(examples))

@@ -2,6 +2,7 @@
 
 mod batching;
 mod calls;
+mod effects;
 mod harness;
 mod lines;
 mod quantized;

@@ -3,7 +3,8 @@
 use pteron_tensor::DType;
 
 use crate::{
-    Builder, Condition, Dim, Error, ErrorKind, Op, Result, StateMeta, Symbol, Type, Value,
+    Branch, Builder, Condition, Dim, Error, ErrorKind, Op, Reading, Result, StateMeta, Symbol,
+    Type, Value,
 };
 
 /// The most values that one method may read back. Each is a pause in its run.
@@ -16,6 +17,16 @@ impl Builder {
         self.push(Op::State(slot), Vec::new(), Type::new(meta.dtype, shape))
     }
 
+    /// Whether `x` is the state or a few updates of it, so that a scatter into it can be in place.
+    pub fn is_state(&self, x: Value) -> bool {
+        let source = |&x: &Value| {
+            let node = &self.graph[x];
+            (node.op.is_view() || matches!(node.op, Op::Scatter { .. })).then(|| node.inputs[0])
+        };
+        let mut chain = std::iter::successors(Some(x), source).take(16);
+        chain.any(|x| matches!(self.graph[x].op, Op::State(_)))
+    }
+
     /// Leaves `x` in a slot when the call ends. Give the result to [`Builder::finish`], after the
     /// method's own outputs, once for a slot.
     pub fn store(&mut self, slot: usize, meta: &StateMeta, x: Value) -> Result<Value> {
@@ -25,8 +36,8 @@ impl Builder {
         self.push(Op::Store(slot), vec![x], Type::new(meta.dtype, shape))
     }
 
-    /// Gives the values that the call in hand has shown its reads to have, in their order.
-    pub fn set_reads(&mut self, reads: &[Option<i64>]) {
+    /// Gives the values that the call in hand has shown its reads to have.
+    pub fn set_reads(&mut self, reads: &[Reading]) {
         self.known_reads = reads.to_vec();
     }
 
@@ -50,10 +61,26 @@ impl Builder {
         self.graph.symbols.last_read(dim).is_some()
     }
 
-    /// `a` if the one element of `condition` is not zero, and else `b`, in one type and shape.
-    ///
-    /// What only the other needs is not computed, and can't fail the call. Build `condition` before
-    /// either branch, with [`Builder::branch_on`].
+    /// Puts the nodes, reads and guards that follow in a branch. A call that does not get there runs
+    /// none of them, and none of them can fail it.
+    pub fn enter(&mut self, branch: impl Into<Option<Branch>>) {
+        let branch = branch.into();
+        (self.graph.symbols.current, self.origin.branch) = (branch, branch);
+    }
+
+    /// Goes on where the current branch's condition was read.
+    pub fn leave(&mut self) {
+        let symbols = &self.graph.symbols;
+        let outer = symbols.path(symbols.current).nth(1);
+        self.enter(outer);
+    }
+
+    /// Leaves the calls that take a branch to another graph. False if the call in hand is one.
+    pub fn rule_out(&mut self, branch: Branch) -> bool {
+        self.expects(Condition::eq(branch.condition, i64::from(!branch.taken)))
+    }
+
+    /// `a` from the branch in which `condition` is 1, or else `b` from the other one.
     pub fn branch(&mut self, condition: Symbol, a: Value, b: Value) -> Result<Value> {
         let (shape, other) = (self.shape(a), self.shape(b));
         if self.dtype(a) != self.dtype(b) || shape.len() != other.len() {
@@ -62,23 +89,41 @@ impl Builder {
             ));
         }
 
-        let taken = Dim::from(condition);
-        let mut joint = Vec::new();
-        for (a, b) in shape.iter().zip(&other) {
-            joint.push(match self.proves(Condition::eq(a, b)) {
-                true => a.clone(),
-                false => b + (a - b) * &taken,
-            });
-        }
+        let sizes = shape.iter().zip(&other);
+        let joint = sizes.map(|(a, b)| self.size_after_branch(condition, [a, b]));
+        let joint = joint.collect::<Result<Vec<_>>>()?;
         let ty = Type::new(self.dtype(a), joint);
         self.push(Op::If(condition), vec![a, b], ty)
+    }
+
+    fn size_after_branch(&mut self, condition: Symbol, [a, b]: [&Dim; 2]) -> Result<Dim> {
+        let symbols = &self.graph.symbols;
+        if [a, b]
+            .iter()
+            .all(|dim| symbols.last_read(dim) <= Some(condition))
+        {
+            return Ok(b + (a - b) * condition);
+        }
+
+        // A branch's own reads don't outlive it, so the size is read again.
+        let guess = symbols.hint(a).max(symbols.hint(b)) as i64;
+        let most = symbols.greatest(a).max(symbols.greatest(b));
+        let mut sizes = Vec::new();
+        for (dim, taken) in [(a, true), (b, false)] {
+            self.enter(Branch { condition, taken });
+            let size = self.size(dim);
+            self.leave();
+            sizes.push(size?);
+        }
+        let size = self.push(Op::If(condition), sizes, Type::new(DType::I64, []))?;
+        (self.declare_read(size, guess, (0, most), Some(condition))).map(Dim::from)
     }
 
     /// The symbol that is 1 if the one element of `condition` is not zero, and else 0.
     pub fn branch_on(&mut self, condition: Value) -> Result<Symbol> {
         let flag = self.cast(condition, DType::Bool)?;
         let flag = self.as_integer(flag)?;
-        self.declare_read(flag, 1, (0, 1))
+        self.declare_read(flag, 1, (0, 1), None)
     }
 
     /// Uniform `F64` in `[0, 1)`, new in each call and independent of every other such node.
@@ -90,15 +135,16 @@ impl Builder {
 
     fn read_within(&mut self, x: Value, guess: i64, range: (i64, i64)) -> Result<Dim> {
         let x = self.as_integer(x)?;
-        if let Some(dim) = self.dims_of_tensors.get(&x) {
+        if let Some(dim) = self.dims_of_tensors.get(&(x, self.origin.branch)) {
             return self.checked(dim);
         }
         let dim = match &self.graph[x].op {
             Op::Size(dim) => return self.checked(dim),
             Op::Const(constant) => return Ok(constant.0.get(0).to_i64().into()),
-            _ => Dim::from(self.declare_read(x, guess, range)?),
+            _ => Dim::from(self.declare_read(x, guess, range, None)?),
         };
-        self.dims_of_tensors.insert(x, dim.clone());
+        self.dims_of_tensors
+            .insert((x, self.origin.branch), dim.clone());
         self.tensors_of_dims.insert(dim.clone(), x);
         Ok(dim)
     }
@@ -113,15 +159,19 @@ impl Builder {
         self.cast(x, DType::I64)
     }
 
-    fn declare_read(&mut self, x: Value, guess: i64, range: (i64, i64)) -> Result<Symbol> {
-        let ordinal = self.graph.symbols.read_count();
-        if ordinal == MAX_READS {
+    fn declare_read(
+        &mut self,
+        x: Value,
+        guess: i64,
+        range: (i64, i64),
+        joining: Option<Symbol>,
+    ) -> Result<Symbol> {
+        if self.graph.symbols.read_count() == MAX_READS {
             let message =
                 format!("a method may read at most {MAX_READS} sizes or conditions from tensors");
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        let known = self.known_reads.get(ordinal).copied().flatten();
-        let symbol = self.graph.symbols.declare_read(range, known, guess);
+        let symbol = (self.graph.symbols).declare_read(range, &self.known_reads, guess, joining);
         self.push(Op::Read(symbol), vec![x], Type::new(DType::I64, []))?;
         Ok(symbol)
     }

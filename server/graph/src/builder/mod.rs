@@ -13,9 +13,10 @@ use std::collections::{HashMap, HashSet};
 use pteron_tensor::{DType, Scalar, Tensor, element_count};
 
 pub use self::elementwise::Operand;
+use crate::dim::MAX_PRODUCT_TERMS;
 use crate::{
-    Axis, Condition, Constant, Dim, Error, Graph, Node, Op, Origin, Result, Shape, Symbols, Type,
-    Value,
+    Axis, Branch, Condition, Constant, Dim, Error, Graph, Node, Op, Origin, Reading, Result, Shape,
+    Symbols, Type, Value,
 };
 
 /// The most axes that a node may have. ExecuTorch allows 16, and some lowerings add axes.
@@ -31,12 +32,12 @@ const MAX_COMPLEXITY: usize = 128;
 #[derive(Default)]
 pub struct Builder {
     graph: Graph,
-    existing: HashMap<(Op, Vec<Value>, Type), Value>,
+    existing: HashMap<(Op, Vec<Value>, Type, Option<Branch>), Value>,
     origin: Origin,
     input_count: usize,
-    known_reads: Vec<Option<i64>>,
+    known_reads: Vec<Reading>,
     /// Each read, from its tensor to its symbol and back.
-    dims_of_tensors: HashMap<Value, Dim>,
+    dims_of_tensors: HashMap<(Value, Option<Branch>), Dim>,
     tensors_of_dims: HashMap<Dim, Value>,
     node_limit: Option<usize>,
     /// The nodes asked for, whether or not they existed already.
@@ -65,7 +66,8 @@ impl Builder {
 
     /// Sets where the nodes and requirements that follow come from.
     pub fn set_origin(&mut self, origin: Origin) {
-        self.origin = origin;
+        let branch = self.graph.symbols.current.or(origin.branch);
+        self.origin = Origin { branch, ..origin };
     }
 
     /// The nodes so far. Their dimensions may hold symbols that guards have solved since.
@@ -120,6 +122,11 @@ impl Builder {
     /// Decides a condition. Calls for which it comes out otherwise get another graph.
     pub fn holds(&mut self, condition: Condition) -> bool {
         self.graph.symbols.holds(condition)
+    }
+
+    /// [`Builder::holds`], for a condition that most calls meet. The guess of a read yields to it.
+    pub fn expects(&mut self, condition: Condition) -> bool {
+        self.graph.symbols.expects(condition)
     }
 
     /// Makes a condition a demand on every call. `need` reads like "the inner sizes must agree".
@@ -207,6 +214,11 @@ impl Builder {
         for dim in &mut ty.shape {
             *dim = self.checked(dim)?;
         }
+        if !Dim::is_small_product(&ty.shape) {
+            return Err(Error::unsupported(format!(
+                "the sizes of a tensor multiply out to more than {MAX_PRODUCT_TERMS} terms"
+            )));
+        }
         let sizes: Vec<_> = ty
             .shape
             .iter()
@@ -219,9 +231,15 @@ impl Builder {
         }
 
         let nodes = &mut self.graph.nodes;
-        let entry = self.existing.entry((op, inputs, ty));
+        let is_given = matches!(op, Op::Const(_) | Op::Input(_) | Op::State(_));
+        let branch = self.origin.branch.filter(|_| !is_given);
+        let entry = self.existing.entry((op, inputs, ty, branch));
         Ok(*entry.or_insert_with_key(|key| {
-            let ((op, inputs, ty), origin) = (key.clone(), self.origin.clone());
+            let (op, inputs, ty, branch) = key.clone();
+            let origin = Origin {
+                branch,
+                ..self.origin.clone()
+            };
             nodes.push(Node {
                 op,
                 inputs,
@@ -254,6 +272,7 @@ impl Builder {
                 *dim = symbols.resolve(dim);
             }
             used.extend(node.symbols());
+            used.extend(node.origin.branch.map(|branch| branch.condition));
             node.inputs.iter().for_each(|x| needed[x.index()] = true);
         }
 

@@ -113,7 +113,7 @@ impl Builder {
 
     /// Whether an axis of size `from` broadcasts to size `to`.
     fn stretches(&mut self, from: &Dim, to: &Dim) -> bool {
-        from.is_one() || self.holds(Condition::eq(from, to)) || self.holds(Condition::eq(from, 1))
+        from.is_one() || self.expects(Condition::eq(from, to)) || self.holds(Condition::eq(from, 1))
     }
 
     /// Adds leading axes to `x` and repeats its axes of size 1.

@@ -9,20 +9,20 @@ mod quantized;
 mod rows;
 mod scalar;
 
-use std::collections::HashMap;
-
 use pteron_tensor::{DType, Scalar, Tensor};
 
 pub use self::movement::resolve_index;
 pub use self::scalar::{binary, cast, unary};
-use crate::{Admission, Dim, Error, Formula, Graph, Op, Result, Term, Value, WeightFormat};
+use crate::{
+    Admission, Dim, Error, Formula, Graph, Op, Reading, Result, Term, Value, WeightFormat,
+};
 
 /// Why a run gave no outputs.
 #[derive(Debug, PartialEq)]
 pub enum Stop {
     Failed(Error),
     /// The call misses a guard. It needs the graph that is imported with these reads.
-    Missed(Vec<Option<i64>>),
+    Missed(Vec<Reading>),
 }
 
 /// Runs a graph that has no state, on a call that its guards admit.
@@ -44,45 +44,40 @@ pub fn run(graph: &Graph, inputs: &[Tensor], state: &mut [Tensor]) -> Result<Vec
     let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
     let mut symbols = admitted(graph.symbols().admit(&shapes), &reads)?;
 
-    // An error spreads to what reads it, and so stays in a branch that is not taken.
-    let mut values: Vec<Result<Tensor>> = Vec::new();
-    let mut unread = HashMap::new();
+    let mut values: Vec<Option<Tensor>> = Vec::new();
+    let value = |values: &[Option<Tensor>], x: &Value| {
+        let skipped = || Stop::Failed(Error::internal("a value is read outside its branch"));
+        values[x.index()].clone().ok_or_else(skipped)
+    };
     for (_, node) in graph.nodes() {
-        let value = |x: &Value| values[x.index()].clone();
-        let failed = node
-            .symbols()
-            .iter()
-            .find_map(|symbol| unread.get(symbol).cloned());
+        if !graph.symbols().reaches(node.origin.branch, &symbols) {
+            values.push(None);
+            continue;
+        }
         let operands = match node.op {
-            Op::Input(position) => Ok(vec![inputs[position].clone()]),
-            Op::State(slot) => Ok(vec![state[slot].clone()]),
+            Op::Input(position) => vec![inputs[position].clone()],
+            Op::State(slot) => vec![state[slot].clone()],
             Op::If(symbol) => {
                 let branch = usize::from(Dim::from(symbol).evaluate(&symbols) == 0);
-                value(&node.inputs[branch]).map(|taken| vec![taken])
+                vec![value(&values, &node.inputs[branch])?]
             }
-            _ => node.inputs.iter().map(value).collect(),
+            _ => (node.inputs.iter().map(|x| value(&values, x))).collect::<Result<_, _>>()?,
         };
-        let result = failed.map_or(operands, Err).and_then(|operands| {
-            let size = |dim: &Dim| dim.evaluate(&symbols) as usize;
-            let shape: Vec<_> = node.ty.shape.iter().map(size).collect();
-            apply(&node.op, &operands, node.ty.dtype, &shape, &symbols)
-                .map_err(|e| e.at(&node.origin))
-        });
+        let size = |dim: &Dim| dim.evaluate(&symbols) as usize;
+        let shape: Vec<_> = node.ty.shape.iter().map(size).collect();
+        let result = apply(&node.op, &operands, node.ty.dtype, &shape, &symbols)
+            .map_err(|error| Stop::Failed(error.at(&node.origin)))?;
 
-        match (&node.op, &result) {
-            (&Op::Read(symbol), Ok(read)) => {
-                let value = read.get(0).to_i64();
-                graph.symbols().record(&mut reads, symbol, value);
-                symbols = admitted(graph.symbols().admit_read(symbols, symbol, value), &reads)?;
-            }
-            (&Op::Read(symbol), Err(error)) => drop(unread.insert(symbol, error.clone())),
-            _ => {}
+        if let Op::Read(symbol) = node.op {
+            let value = result.get(0).to_i64();
+            graph.symbols().record(&mut reads, symbol, value);
+            symbols = admitted(graph.symbols().admit_read(symbols, symbol, value), &reads)?;
         }
-        values.push(result);
+        values.push(Some(result));
     }
 
-    let results = graph.outputs().iter().map(|x| values[x.index()].clone());
-    let results = results.collect::<Result<Vec<_>>>().map_err(Stop::Failed)?;
+    let results = graph.outputs().iter().map(|x| value(&values, x));
+    let results = results.collect::<Result<Vec<_>, _>>()?;
     let mut outputs = Vec::new();
     for (&x, result) in graph.outputs().iter().zip(results) {
         match graph[x].op {

@@ -26,7 +26,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::{
-    Axis, Error, ErrorKind, Graph, MethodMeta, Program, Result, StateMeta, TensorMeta, ValueMeta,
+    Axis, Error, ErrorKind, Graph, MethodMeta, Program, Reading, Result, StateMeta, TensorMeta,
+    ValueMeta,
 };
 use pteron_pool::Engine;
 use pteron_runtime::{
@@ -178,7 +179,7 @@ impl Program for FakeProgram {
         &self.0
     }
 
-    fn import(&self, _: usize, _: &[Vec<usize>], _: &[Option<i64>]) -> Result<Graph> {
+    fn import(&self, _: usize, _: &[Vec<usize>], _: &[Reading]) -> Result<Graph> {
         Err(Error::internal("a fake has no graph"))
     }
 

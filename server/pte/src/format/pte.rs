@@ -13,7 +13,7 @@ use super::flatbuffer::{Table, index, item, read};
 use super::ptd::{Named, read_ptd};
 use super::weights::Weights;
 use super::xnnpack::{self, Blob};
-use crate::limits::{Budget, MAX_INSTRUCTIONS, MAX_RANK, MAX_VALUES, check_limit};
+use crate::limits::{Budget, MAX_INSTRUCTIONS, MAX_METHODS, MAX_RANK, MAX_VALUES, check_limit};
 
 /// A position in [`Method::slots`].
 pub(crate) type SlotId = usize;
@@ -27,6 +27,8 @@ pub(crate) struct Method {
     /// Full names, such as `aten::add.out`.
     pub(crate) operators: Vec<String>,
     pub(crate) delegates: Vec<Delegate>,
+    /// The planned size of each arena, by its number.
+    pub(crate) arenas: Vec<i64>,
 }
 
 /// An entry of a method's table of values, as it is before the method runs.
@@ -52,6 +54,10 @@ pub(crate) struct TensorSpec {
     /// Whether the last axis, which the file does not have, holds real and imaginary parts.
     pub(crate) complex: bool,
     pub(crate) storage: Storage,
+    /// What planned memory holds at first, in the shape that a constant has.
+    pub(crate) initial: Option<Tensor>,
+    /// A buffer's name in its module, if the export kept it.
+    pub(crate) name: Option<String>,
 }
 
 pub(crate) enum Storage {
@@ -69,10 +75,23 @@ pub(crate) struct Address {
 }
 
 pub(crate) enum Instruction {
-    Kernel { operator: usize, args: Vec<SlotId> },
-    Delegate { delegate: usize, args: Vec<SlotId> },
-    Move { from: SlotId, to: SlotId },
-    Jump,
+    Kernel {
+        operator: usize,
+        args: Vec<SlotId>,
+    },
+    Delegate {
+        delegate: usize,
+        args: Vec<SlotId>,
+    },
+    Move {
+        from: SlotId,
+        to: SlotId,
+    },
+    /// Goes on at `target` if the condition is false.
+    JumpUnless {
+        condition: SlotId,
+        target: usize,
+    },
     Free,
 }
 
@@ -82,7 +101,28 @@ pub(crate) enum Delegate {
     Foreign(String),
 }
 
+impl Slot {
+    /// A measure of the work of reading it.
+    pub(crate) fn operand_count(&self) -> usize {
+        match self {
+            Self::List(items) => items.len(),
+            Self::Doubles(items) => items.len(),
+            Self::Bools(items) => items.len(),
+            Self::Plain(EValue::String(text)) => text.len(),
+            _ => 1,
+        }
+    }
+}
+
 impl TensorSpec {
+    /// The sizes from the outermost axis in memory to the innermost.
+    pub(crate) fn physical_sizes(&self) -> Vec<usize> {
+        self.dim_order
+            .iter()
+            .map(|&axis| self.sizes[axis])
+            .collect()
+    }
+
     /// The size at the bounds. The reader has checked that it does not overflow.
     pub(crate) fn size_in_bytes(&self) -> usize {
         self.sizes.iter().product::<usize>() * self.dtype.size()
@@ -127,12 +167,14 @@ pub(crate) fn read_pte(
 
     let mut reader = Reader {
         constants: constants(root, &segments)?,
+        initial_data: root.tables(6, |table| subsegments(table, &segments))?,
         inline_blobs: root.tables(3, |blob| blob.bytes(0))?,
         segments,
         blobs: HashMap::new(),
         weights,
         budget,
     };
+    check_limit(root.count(1)?, MAX_METHODS, "methods")?;
     let methods = root.tables(1, |plan| {
         let name = plan.name(0)?;
         reader.method(name, plan).map_err(|error| error.at(name))
@@ -142,9 +184,14 @@ pub(crate) fn read_pte(
 
 /// For each constant, the bytes from its start on. They lie in one segment, or else inline.
 fn constants<'a>(root: Table<'a>, segments: &[&'a [u8]]) -> Result<Vec<&'a [u8]>> {
-    let Some(table) = root.table(5)?.filter(|table| table.count(1) != Ok(0)) else {
-        return root.tables(2, |buffer| buffer.bytes(0));
-    };
+    match root.table(5)?.filter(|table| table.count(1) != Ok(0)) {
+        Some(table) => subsegments(table, segments),
+        None => root.tables(2, |buffer| buffer.bytes(0)),
+    }
+}
+
+/// For each offset into a segment, the bytes from there on.
+fn subsegments<'a>(table: Table<'a>, segments: &[&'a [u8]]) -> Result<Vec<&'a [u8]>> {
     // A program without constants still lists one offset, and may have no segment.
     let segment = segments.get(table.get::<u32>(0)? as usize);
     table.numbers(1, |offset: u64| {
@@ -156,6 +203,8 @@ fn constants<'a>(root: Table<'a>, segments: &[&'a [u8]]) -> Result<Vec<&'a [u8]>
 struct Reader<'a> {
     segments: Vec<&'a [u8]>,
     constants: Vec<&'a [u8]>,
+    /// The same for the first contents of mutable tensors, in each segment that holds such.
+    initial_data: Vec<Vec<&'a [u8]>>,
     inline_blobs: Vec<&'a [u8]>,
     /// The blobs read so far, by location and index.
     blobs: HashMap<(u8, u32), Arc<Blob>>,
@@ -177,7 +226,7 @@ impl Reader<'_> {
         })?;
         let delegates = plan.tables(7, |delegate| self.delegate(delegate))?;
 
-        let instruction = |instruction: Table<'_>| {
+        let instruction = |instruction: Table<'_>, length: usize| {
             let (tag, call) = instruction.union(0)?;
             Ok(match tag {
                 1 => Instruction::Kernel {
@@ -192,14 +241,19 @@ impl Reader<'_> {
                     from: slot_id(call.get(0)?)?,
                     to: slot_id(call.get(1)?)?,
                 },
-                4 => Instruction::Jump,
+                4 => Instruction::JumpUnless {
+                    condition: slot_id(call.get(0)?)?,
+                    target: index(call.get::<i32>(1)?, length + 1, "instruction")?,
+                },
                 5 => Instruction::Free,
                 _ => return Err(unknown("instruction", tag)),
             })
         };
+        check_limit(plan.count(5)?, 1, "chains of instructions")?;
         let chains = plan.tables(5, |chain| {
-            check_limit(chain.count(2)?, MAX_INSTRUCTIONS, "instructions")?;
-            chain.tables(2, instruction)
+            let length = chain.count(2)?;
+            check_limit(length, MAX_INSTRUCTIONS, "instructions")?;
+            chain.tables(2, |table| instruction(table, length))
         })?;
 
         Ok(Method {
@@ -208,6 +262,7 @@ impl Reader<'_> {
             inputs: plan.numbers(3, slot_id)?,
             outputs: plan.numbers(4, slot_id)?,
             instructions: chains.into_iter().flatten().collect(),
+            arenas: plan.numbers(8, Ok)?,
             operators,
             delegates,
         })
@@ -254,22 +309,32 @@ impl Reader<'_> {
         };
 
         let physical: Vec<_> = dim_order.iter().map(|&axis| sizes[axis]).collect();
-        let external_name = match tensor.table(9)? {
-            Some(extra) if extra.get::<u8>(2)? == 1 => Some(extra.name(1)?),
-            _ => None,
-        };
-        let storage = match (tensor.table(6)?, external_name, tensor.get::<u32>(5)?) {
-            (Some(allocation), ..) => Storage::Planned(Address {
-                arena: allocation.get(0)?,
-                offset: u64::from(allocation.get::<u32>(2)?) << 32
-                    | u64::from(allocation.get::<u32>(1)?),
-            }),
-            (None, Some(name), _) => Storage::Constant(self.weights.named(name, dtype, &physical)?),
-            (None, None, 0) => Storage::Unplanned,
-            (None, None, constant) => {
-                let source = item(&self.constants, constant, "constant")?;
-                Storage::Constant(self.weights.copy(source, dtype, &physical)?)
+        let (mut name, mut is_external, mut segment) = ("", false, 0);
+        if let Some(extra) = tensor.table(9)? {
+            (name, is_external) = (extra.name(1)?, extra.get::<u8>(2)? == 1);
+            segment = extra.get::<i64>(0)?;
+        }
+        let allocation = tensor.table(6)?;
+        let data = match tensor.get::<u32>(5)? {
+            _ if is_external => Some(self.weights.named(name, dtype, &physical)?),
+            0 => None,
+            position => {
+                let sources = match allocation {
+                    Some(_) => item(&self.initial_data, segment, "mutable segment")?,
+                    None => &self.constants,
+                };
+                let source = item(sources, position, "constant")?;
+                Some(self.weights.copy(source, dtype, &physical)?)
             }
+        };
+        let (storage, initial) = match allocation {
+            Some(allocation) => {
+                let offset = u64::from(allocation.get::<u32>(2)?) << 32
+                    | u64::from(allocation.get::<u32>(1)?);
+                let arena = allocation.get(0)?;
+                (Storage::Planned(Address { arena, offset }), data)
+            }
+            None => (data.map_or(Storage::Unplanned, Storage::Constant), None),
         };
         Ok(Slot::Tensor(Box::new(TensorSpec {
             dtype,
@@ -278,6 +343,8 @@ impl Reader<'_> {
             dynamic,
             complex,
             storage,
+            initial,
+            name: (!name.is_empty()).then(|| name.to_owned()),
         })))
     }
 

@@ -10,10 +10,12 @@ use pteron_tensor::{DType, EValue, Scalar, Tensor};
 use safetensors::SafeTensors;
 use serde_json::Value as Json;
 
+use crate::session::Session;
+
 pub(crate) struct Case {
     pub(crate) pte: Bytes,
     pub(crate) data: Vec<Bytes>,
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 #[derive(Debug, Default)]
@@ -53,9 +55,7 @@ impl Case {
         let at_bounds = (0..methods.len()).map(|method| import(method, &methods[method].bounds()));
         let at_bounds = at_bounds.collect::<Result<Vec<Graph>>>()?;
 
-        let spec = fs::read(self.folder.join("case.json")).unwrap();
-        let spec: Json = serde_json::from_slice(&spec).unwrap();
-        let mut report = Report::default();
+        let (spec, mut report) = (self.spec(), Report::default());
         for call in spec["calls"].as_array().unwrap() {
             let method = methods
                 .iter()
@@ -83,17 +83,40 @@ impl Case {
             };
 
             let actual = as_values(&methods[method].outputs, outputs);
-            let expected = self.values(&call["outputs"]);
-            assert_eq!(actual.len(), expected.len());
-            for (actual, expected) in actual.iter().zip(&expected) {
-                if !agree(&spec, actual, expected) {
-                    let call = report.calls;
-                    (report.mismatches).push(format!("call {call}: {actual:?}, not {expected:?}"));
-                }
-            }
+            report
+                .mismatches
+                .extend(self.mismatches(&spec, call, &actual));
             report.calls += 1;
         }
         Ok(report)
+    }
+
+    /// Makes every recorded call in one session, and describes each output that is wrong.
+    pub(crate) fn replay(&self, session: &mut Session) -> Result<Vec<String>> {
+        let (spec, mut mismatches) = (self.spec(), Vec::new());
+        for call in spec["calls"].as_array().unwrap() {
+            let mut methods = session.model.methods().iter();
+            let method = methods.position(|m| call["method"] == *m.name).unwrap();
+            let actual = session.call(method, &self.values(&call["inputs"]))?;
+            mismatches.extend(self.mismatches(&spec, call, &actual));
+        }
+        Ok(mismatches)
+    }
+
+    /// The inputs of the first recorded call.
+    pub(crate) fn inputs(&self) -> Vec<EValue> {
+        self.values(&self.spec()["calls"][0]["inputs"])
+    }
+
+    fn spec(&self) -> Json {
+        serde_json::from_slice(&fs::read(self.folder.join("case.json")).unwrap()).unwrap()
+    }
+
+    fn mismatches(&self, spec: &Json, call: &Json, actual: &[EValue]) -> Vec<String> {
+        let expected = self.values(&call["outputs"]);
+        assert_eq!(actual.len(), expected.len());
+        let wrong = (actual.iter().zip(&expected)).filter(|(a, b)| !agree(spec, a, b));
+        (wrong.map(|(a, b)| format!("{}: {a:?}, not {b:?}", call["outputs"]))).collect()
     }
 
     fn values(&self, list: &Json) -> Vec<EValue> {

@@ -1,13 +1,54 @@
 use bytes::Bytes;
 use pteron_graph::{ErrorKind, Program as _, Result};
 use pteron_pte::Program;
+use pteron_tensor::EValue;
 
-use crate::fixture;
+use crate::case::Case;
+use crate::session::Session;
+use crate::{effect, fixture};
 
-fn load(file: Vec<u8>) -> Result<()> {
+fn import(file: Vec<u8>) -> Result<()> {
     let program = Program::parse(file.into(), &[])?;
     let mut methods = program.methods().iter().enumerate();
     methods.try_for_each(|(index, method)| program.import(index, &method.bounds(), &[])?.verify())
+}
+
+/// Makes the case's first call twice, so that the second meets the state that the first left.
+fn run(file: Vec<u8>, inputs: &[EValue]) -> Result<()> {
+    let mut session = Session::open(Program::parse(file.into(), &[])?)?;
+    for method in (0..session.model.methods().len()).flat_map(|method| [method; 2]) {
+        session.call(method, inputs)?;
+    }
+    Ok(())
+}
+
+/// Some mutants of a file must be refused and some not, and none may meet a bug.
+fn assert_survives_mutation(case: &Case, rounds: u64, load: impl Fn(Vec<u8>) -> Result<()>) {
+    let mut refused = 0;
+    for round in 0..rounds {
+        let (mut file, mut random) = (case.pte.to_vec(), fastrand::Rng::with_seed(round));
+        for _ in 0..random.usize(1..5) {
+            // Most of a file is weights, which come last, so favour its start.
+            let end = random.usize(1..=file.len());
+            let at = random.usize(..end);
+            match random.u8(..4) {
+                0 => file[at] ^= 1 << random.u8(..8),
+                1 => file[at] = random.u8(..),
+                2 => file[at & !3] = file[at & !3].wrapping_add_signed(random.i8(-2..=2)),
+                _ => file[at & !3] = random.u8(..8),
+            }
+        }
+        if let Err(error) = load(file) {
+            let folder = case.folder.display();
+            assert_ne!(
+                error.kind(),
+                ErrorKind::Internal,
+                "{folder}, {round}: {error}"
+            );
+            refused += 1;
+        }
+    }
+    assert!((1..rounds).contains(&refused), "{refused} refused");
 }
 
 fn reason(file: &[u8], data: &[Bytes]) -> String {
@@ -26,7 +67,6 @@ fn replaced(file: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
 
 #[test]
 fn mutated_files_are_refused_or_give_sound_graphs() {
-    let mut random = fastrand::Rng::with_seed(1);
     for (name, rounds) in [
         ("add", 1000),
         ("dtypes", 500),
@@ -37,29 +77,26 @@ fn mutated_files_are_refused_or_give_sound_graphs() {
         ("mobilenet-portable", 60),
         ("resnet-xnnpack", 100),
     ] {
-        let (file, mut refused) = (fixture(name).pte, 0);
-        for round in 0..rounds {
-            let mut file = file.to_vec();
-            for _ in 0..random.usize(1..8) {
-                // Most of a file is weights, which come last, so favour its start.
-                let end = random.usize(1..=file.len());
-                let at = random.usize(..end);
-                match random.u8(..3) {
-                    0 => file[at] ^= 1 << random.u8(..8),
-                    1 => file[at] = random.u8(..),
-                    _ => file[at & !3] = random.u8(..8),
-                }
-            }
-            if let Err(error) = load(file) {
-                assert_ne!(
-                    error.kind(),
-                    ErrorKind::Internal,
-                    "{name}, {round}: {error}"
-                );
-                refused += 1;
-            }
-        }
-        assert!((1..rounds).contains(&refused), "{name}: {refused} refused");
+        assert_survives_mutation(&fixture(name), rounds, import);
+    }
+}
+
+#[test]
+fn mutated_programs_with_effects_are_refused_or_run() {
+    for name in [
+        "shared",
+        "cache",
+        "decoder",
+        "kernels",
+        "guarded",
+        "nested",
+        "selections",
+        "items",
+        "gate",
+    ] {
+        let case = effect(name);
+        let inputs = case.inputs();
+        assert_survives_mutation(&case, 150, |file| run(file, &inputs));
     }
 }
 
@@ -113,18 +150,4 @@ fn a_missing_weight_is_named() {
         reason.contains("weight \"lost") && reason.contains(".ptd"),
         "{reason}"
     );
-}
-
-#[test]
-fn another_delegate_is_named_with_the_way_out() {
-    let file = replaced(
-        &fixture("resnet-xnnpack").pte,
-        b"XnnpackBackend",
-        b"Vulkan_",
-    );
-    let program = Program::parse(file.into(), &[]).unwrap();
-    let [missing] = &program.methods()[0].unsupported[..] else {
-        panic!("{:?}", program.methods()[0].unsupported);
-    };
-    assert!(missing.contains("Vulkan_Backend") && missing.contains("XnnpackPartitioner"));
 }

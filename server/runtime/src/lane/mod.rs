@@ -120,14 +120,14 @@ impl<B: Backend> BackendLane<B> {
 
         let inputs = self.backend.send(&mut self.stream, &job.tensors)?;
         loop {
-            match self.attempt(&mut job, &inputs, state, watch)? {
-                Some(outputs) => return signature::outputs(job.meta(), outputs),
-                None => job.replan()?,
+            if let Some(outputs) = self.attempt(&mut job, &inputs, state, watch)? {
+                return signature::outputs(job.meta(), outputs);
             }
         }
     }
 
-    /// `None` if a value that was read misses the plan's guards. The state is then untouched.
+    /// `None` if a value that was read misses the plan's guards. The job then has another
+    /// plan, and the state is untouched.
     fn attempt(
         &mut self,
         job: &mut Job<B>,
@@ -160,7 +160,10 @@ impl<B: Backend> BackendLane<B> {
             guards.record(&mut job.reads, pause.symbol, value);
             symbols = match guards.admit_read(symbols, pause.symbol, value) {
                 Admission::Admitted(symbols) => symbols,
-                Admission::Missed => break,
+                Admission::Missed => {
+                    job.replan(&pause.suspects)?;
+                    break;
+                }
                 Admission::Refused(error) => return Err(job.blame(&pause.suspects, error)),
             };
         }

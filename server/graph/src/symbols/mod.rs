@@ -1,29 +1,30 @@
 //! The symbols of one graph, and the guards under which the graph is right.
 
+mod admission;
+mod reads;
+
 use std::collections::HashSet;
 use std::fmt;
 
+pub use self::admission::Admission;
+pub use self::reads::{Branch, Reading};
+use self::reads::{MAX_READ, Read};
 use crate::condition::Relation;
 use crate::dim::Interval;
 use crate::{Condition, Dim, Error, Result, Symbol};
 
-/// The largest value that is taken from a tensor as a size. Arithmetic on sizes is exact below it.
-const MAX_READ: i64 = 1 << 48;
+/// A symbol that equals more atoms than this is simpler left as it is.
+const MAX_SOLUTION: usize = 32;
 
 /// Where a symbol's value comes from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Source {
     /// An input and an axis of it.
     Axis(usize, usize),
     /// How many calls share a batch.
     Calls,
     /// A tensor's element, once the call has got that far.
-    Read {
-        /// Its place among the reads.
-        ordinal: usize,
-        /// Whether the example is only a guess, which a requirement may move.
-        guessed: bool,
-    },
+    Read(Read),
 }
 
 #[derive(Clone, Debug)]
@@ -33,17 +34,8 @@ struct Guard {
     need: Option<String>,
     /// The read after which it can be checked, if it waits for one.
     stage: Option<Symbol>,
-}
-
-/// Whether a graph serves some input shapes.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Admission {
-    /// It does, with these values of its symbols.
-    Admitted(Vec<i64>),
-    /// It does not, but a graph that is imported for these shapes might.
-    Missed,
-    /// No graph can.
-    Refused(Error),
+    /// It binds only the calls that get here.
+    branch: Option<Branch>,
 }
 
 /// Answers questions about dimensions, and remembers what the answers assumed.
@@ -58,67 +50,13 @@ pub struct Symbols {
     solutions: Vec<Option<Dim>>,
     guards: Vec<Guard>,
     /// Each guard as `difference relation 0`.
-    known: HashSet<(Dim, Relation)>,
+    known: HashSet<(Dim, Relation, Option<Branch>)>,
+    /// The branch that is being built.
+    pub(crate) current: Option<Branch>,
+    guesswork: usize,
 }
 
 impl Symbols {
-    /// Evaluates the guards for the shapes of the graph's inputs, which are within their bounds.
-    ///
-    /// A symbol that is read keeps its example until [`Symbols::admit_read`].
-    pub fn admit(&self, shapes: &[&[usize]]) -> Admission {
-        let value = |(source, &example): (&Source, &i64)| match *source {
-            Source::Axis(input, axis) => shapes[input][axis] as i64,
-            Source::Calls | Source::Read { .. } => example,
-        };
-        let values = self.sources.iter().zip(&self.examples).map(value);
-        self.check(None, values.collect())
-    }
-
-    /// Goes on from an admission, once [`Op::Read`](crate::Op::Read) has given a symbol its value.
-    pub fn admit_read(&self, mut values: Vec<i64>, symbol: Symbol, value: i64) -> Admission {
-        if !(-MAX_READ..=MAX_READ).contains(&value) {
-            return Admission::Refused(Error::invalid(format!("{value} is too large for a size")));
-        }
-        values[symbol.0] = value;
-        self.check(Some(symbol), values)
-    }
-
-    /// [`Symbols::admit`], and then each read that an earlier attempt at the call has shown.
-    pub fn admit_again(&self, shapes: &[&[usize]], reads: &[Option<i64>]) -> Admission {
-        let known = (0..self.sources.len()).filter_map(|symbol| {
-            let value = (*reads.get(self.ordinal(Symbol(symbol))?)?)?;
-            Some((Symbol(symbol), value))
-        });
-        known.fold(
-            self.admit(shapes),
-            |admission, (symbol, value)| match admission {
-                Admission::Admitted(values) => self.admit_read(values, symbol, value),
-                other => other,
-            },
-        )
-    }
-
-    /// Notes a read's value in the list that [`Program::import`](crate::Program::import) takes.
-    pub fn record(&self, reads: &mut Vec<Option<i64>>, symbol: Symbol, value: i64) {
-        if let Some(ordinal) = self.ordinal(symbol) {
-            reads.resize(reads.len().max(ordinal + 1), None);
-            reads[ordinal] = Some(value);
-        }
-    }
-
-    fn check(&self, stage: Option<Symbol>, values: Vec<i64>) -> Admission {
-        // Up to the first failure, an import for these values would take the path that this one took.
-        let mut guards = self.guards.iter().filter(|guard| guard.stage == stage);
-        let failed = guards.find(|guard| !guard.condition.evaluate(&values));
-        match failed.map(|guard| (&guard.condition, &guard.need)) {
-            None => Admission::Admitted(values),
-            Some((_, None)) => Admission::Missed,
-            Some((condition, Some(need))) => {
-                Admission::Refused(Error::invalid(condition.complaint(need, &values)))
-            }
-        }
-    }
-
     /// Whether [`Admission::Missed`] is possible.
     pub fn can_miss(&self) -> bool {
         self.guards.iter().any(|guard| guard.need.is_none())
@@ -150,13 +88,6 @@ impl Symbols {
         &self.examples
     }
 
-    /// The reads that some guard waits for or speaks of.
-    pub fn guarded_reads(&self) -> impl Iterator<Item = Symbol> {
-        let waiting = self.guards.iter().filter(|guard| guard.stage.is_some());
-        let sides = waiting.flat_map(|guard| [&guard.condition.left, &guard.condition.right]);
-        (sides.flat_map(Dim::symbols)).filter(|&symbol| self.ordinal(symbol).is_some())
-    }
-
     pub(crate) fn declare(
         &mut self,
         (input, axis): (usize, usize),
@@ -172,44 +103,12 @@ impl Symbols {
         self.push(Source::Calls, (1, MAX_READ), 2).into()
     }
 
-    pub(crate) fn declare_read(
-        &mut self,
-        range: Interval,
-        known: Option<i64>,
-        guess: i64,
-    ) -> Symbol {
-        let (ordinal, guessed) = (self.read_count(), known.is_none());
-        let range = (range.0.max(-MAX_READ), range.1.min(MAX_READ));
-        let example = known.unwrap_or(guess).min(range.1).max(range.0);
-        self.push(Source::Read { ordinal, guessed }, range, example)
-    }
-
     fn push(&mut self, source: Source, range: Interval, example: i64) -> Symbol {
         self.sources.push(source);
         self.ranges.push(range);
         self.examples.push(example);
         self.solutions.push(None);
         Symbol(self.sources.len() - 1)
-    }
-
-    pub(crate) fn read_count(&self) -> usize {
-        let is_read = |source: &&Source| matches!(source, Source::Read { .. });
-        self.sources.iter().filter(is_read).count()
-    }
-
-    fn ordinal(&self, symbol: Symbol) -> Option<usize> {
-        match self.sources[symbol.0] {
-            Source::Read { ordinal, .. } => Some(ordinal),
-            Source::Axis(..) | Source::Calls => None,
-        }
-    }
-
-    /// The latest read that `dim` depends on.
-    pub(crate) fn last_read(&self, dim: &Dim) -> Option<Symbol> {
-        let symbols = dim.symbols().into_iter();
-        symbols
-            .filter(|&symbol| self.ordinal(symbol).is_some())
-            .max()
     }
 
     pub(crate) fn greatest(&self, dim: &Dim) -> i64 {
@@ -256,40 +155,12 @@ impl Symbols {
         Ok(())
     }
 
-    /// Moves a guessed example so that it meets `condition` and all guards so far, if it can.
-    fn guess_again(&mut self, condition: &Condition) -> bool {
-        let difference = self.resolve(&(&condition.left - &condition.right));
-        let guessed =
-            |symbol: Symbol| matches!(self.sources[symbol.0], Source::Read { guessed: true, .. });
-
-        let moves = difference
-            .linear_terms()
-            .filter(|&(symbol, _)| guessed(symbol));
-        let candidates = moves.flat_map(|(symbol, coefficient)| {
-            let step = difference.floor_div(coefficient).evaluate(&self.examples);
-            let root = self.examples[symbol.0].saturating_sub(step);
-            [0, 1, -1].map(|nudge| (symbol, root.saturating_add(nudge)))
-        });
-        let mut moved = candidates.filter_map(|(symbol, value)| {
-            let mut examples = self.examples.clone();
-            examples[symbol.0] = value;
-            for (solved, solution) in self.solutions.iter().enumerate() {
-                examples[solved] = solution
-                    .as_ref()
-                    .map_or(examples[solved], |dim| dim.evaluate(&examples));
-            }
-            let mut guards = self
-                .guards
-                .iter()
-                .map(|guard| &guard.condition)
-                .chain([condition]);
-            let (least, greatest) = self.ranges[symbol.0];
-            ((least..=greatest).contains(&value) && guards.all(|c| c.evaluate(&examples)))
-                .then_some(examples)
-        });
-        let found = moved.next();
-        drop(moved);
-        found.map(|examples| self.examples = examples).is_some()
+    /// [`Symbols::holds`], once a guess has been moved to make it so, if one can be.
+    pub(crate) fn expects(&mut self, condition: Condition) -> bool {
+        if !condition.evaluate(&self.examples) {
+            self.guess_again(&condition);
+        }
+        self.holds(condition)
     }
 
     pub(crate) fn pin(&mut self, dim: &Dim) -> i64 {
@@ -307,22 +178,31 @@ impl Symbols {
         let difference = &condition.left - &condition.right;
         let range = difference.interval(&self.ranges);
         let certain = condition.relation.holds_throughout(range);
-        if certain || !self.known.insert((difference.clone(), condition.relation)) {
+        let (relation, branch) = (condition.relation, self.current);
+        if certain
+            || self.known.contains(&(difference.clone(), relation, None))
+            || !self.known.insert((difference.clone(), relation, branch))
+        {
             return;
         }
 
-        match condition.relation {
+        match relation {
+            // Ranges and solutions speak for the whole graph.
+            _ if branch.is_some() => {}
             Relation::Equal => self.solve(&difference),
             Relation::AtMost => self.narrow(&difference),
             Relation::Different if range.0 == 0 => self.narrow(&(Dim::ONE - &difference)),
             Relation::Different => {}
         }
         let need = need.map(|need| need.to_string());
-        let stage = self.last_read(&difference);
+        let stage = (self.last_read(&difference).into_iter())
+            .chain(branch.map(|branch| branch.condition))
+            .max();
         self.guards.push(Guard {
             condition,
             need,
             stage,
+            branch,
         });
     }
 
@@ -336,7 +216,8 @@ impl Symbols {
             let value = (-rest.clone()).floor_div(coefficient);
             let exact = &value * coefficient + &rest == Dim::ZERO;
             let without = rest.substitute(&|s| (s == symbol).then_some(Dim::ZERO));
-            (exact && without == rest).then_some((symbol, value))
+            (exact && without == rest && value.complexity() <= MAX_SOLUTION)
+                .then_some((symbol, value))
         });
         drop(terms);
         let Some((symbol, value)) = solution else {
@@ -344,7 +225,10 @@ impl Symbols {
         };
 
         for earlier in self.solutions.iter_mut().flatten() {
-            *earlier = earlier.substitute(&|s| (s == symbol).then(|| value.clone()));
+            let simpler = earlier.substitute(&|s| (s == symbol).then(|| value.clone()));
+            if simpler.complexity() <= MAX_SOLUTION {
+                *earlier = simpler;
+            }
         }
         let (least, greatest) = self.ranges[symbol.0];
         self.narrow(&(&value - greatest));
@@ -367,6 +251,17 @@ impl Symbols {
     }
 }
 
+impl Symbols {
+    /// Writes the conditions that lead to a branch, as the start of a line.
+    pub fn write_path(&self, f: &mut fmt::Formatter<'_>, branch: Option<Branch>) -> fmt::Result {
+        let path: Vec<_> = self.path(branch).collect();
+        path.iter().rev().try_for_each(|branch| {
+            let word = if branch.taken { "if" } else { "unless" };
+            write!(f, "{word} {}: ", Dim::from(branch.condition))
+        })
+    }
+}
+
 /// One line for each symbol and guard.
 impl fmt::Display for Symbols {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -375,10 +270,11 @@ impl fmt::Display for Symbols {
                 writeln!(f, "s{index} = axis {axis} of tensor input {input}")?;
             }
         }
-        for Guard {
-            condition, need, ..
-        } in &self.guards
-        {
+        for guard in &self.guards {
+            let Guard {
+                condition, need, ..
+            } = guard;
+            self.write_path(f, guard.branch)?;
             let verb = if need.is_some() { "require" } else { "assume" };
             let relation = match condition.relation {
                 Relation::Equal => "==",
@@ -429,7 +325,7 @@ mod tests {
     #[test]
     fn a_requirement_moves_a_guess_and_waits_for_the_read() {
         let (mut symbols, length, _) = two_lengths();
-        let read = symbols.declare_read((i64::MIN, i64::MAX), None, 100);
+        let read = symbols.declare_read((i64::MIN, i64::MAX), &[], 100, None);
         symbols
             .require(Condition::lt(read, length), &"slice", "too long")
             .unwrap();
