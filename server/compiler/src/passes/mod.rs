@@ -5,6 +5,7 @@ mod epilogue;
 mod fold;
 mod fuse;
 mod layout;
+mod quantization;
 mod recognize;
 mod simplify;
 mod widen;

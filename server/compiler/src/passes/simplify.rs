@@ -1,9 +1,8 @@
 //! Local rules that remove work and give the later passes one form to look for.
 
-use pteron_graph::{BinaryOp, Dim, Graph, Op, PoolKind, Result, Term, Type, UnaryOp, Value};
-use pteron_tensor::DType;
+use pteron_graph::{BinaryOp, Dim, Graph, Op, Result, Term, Type, UnaryOp, Value};
 
-use super::fold;
+use super::{fold, quantization};
 use crate::rewrite::{Rewriter, rewrite};
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
@@ -21,8 +20,8 @@ fn simplify(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
         map_before_broadcast,
         fold::single_element,
         small_power,
-        requantized,
-        integer_max_pool,
+        quantization::requantize,
+        quantization::integer_max_pool,
     ] {
         if let Some(simpler) = rule(g, x)? {
             return Ok(Some(simpler));
@@ -96,33 +95,4 @@ fn small_power(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
         }
         _ => return Ok(None),
     }))
-}
-
-/// Quantizing what was just dequantized in the same way gives the integers back.
-fn requantized(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
-    let Some(Term::Quantize(quantizer, _)) = g.as_term(x) else {
-        return Ok(None);
-    };
-    let whole = g.dtype(x) == DType::I8 && (quantizer.least, quantizer.greatest) == (-128, 127);
-    let source = g.as_int8(g[x].inputs[0])?;
-    Ok(source.and_then(|(affine, q)| (whole && affine == quantizer.affine).then_some(q)))
-}
-
-/// Dequantizing keeps the order, so the maximum can be taken of the integers.
-fn integer_max_pool(g: &mut Rewriter, x: Value) -> Result<Option<Value>> {
-    let node = g[x].clone();
-    let Op::Pool {
-        kind: PoolKind::Max,
-        window,
-    } = node.op
-    else {
-        return Ok(None);
-    };
-    match g.as_int8(node.inputs[0])? {
-        Some((affine, q)) if window.always_meets_input() => {
-            let pooled = g.push(node.op, vec![q], Type::new(DType::I8, node.ty.shape))?;
-            g.dequantize(pooled, affine).map(Some)
-        }
-        _ => Ok(None),
-    }
 }

@@ -185,6 +185,46 @@ fn a_residual_network_stays_in_integers() {
 }
 
 #[test]
+fn a_clamp_between_equal_quantizers_takes_no_step() {
+    for (low, high, maps) in [(0.0, 6.0, 2), (-0.33, 0.71, 2), (0.25, 1.0, 3)] {
+        let axes = [UpTo(9), Fixed(4), Fixed(3), Fixed(5)];
+        let function = Function::new(&[(F32, &axes)], 1, move |g, x| {
+            let x = rounded(g, x[0], 2)?;
+            let sums = conv(g, x, padded(1), [6, 5, 1])?;
+            let y = rounded(g, sums, 5)?;
+            let y = g.permute(y, &[0, 3, 1, 2])?;
+            let y = g.clamp(y, low, high)?;
+            let y = rounded(g, y, 5)?;
+            let y = g.permute(y, &[0, 2, 3, 1])?;
+            let sums = conv(g, y, padded(1), [4, 6, 1])?;
+            Ok(vec![rounded(g, sums, 1)?])
+        });
+        let loaded = checked(function, &[4, 3, 5]);
+        assert_eq!(steps(&loaded, "map"), maps, "{}", loaded.plan());
+    }
+}
+
+#[test]
+fn a_clamp_before_a_quantizer_keeps_the_meaning_of_nan() {
+    let values = vec![f32::NAN, f32::INFINITY, -9.0, -0.3, 0.1, 0.3, 0.9];
+    let inputs = [Tensor::from_vec(vec![7], values)];
+    for (low, high) in [
+        (0.0, 6.0),
+        (-0.2, 0.0),
+        (0.25, 0.5),
+        (-2.0, -1.0),
+        (0.0, -1.0),
+    ] {
+        let function = Function::new(&[(F32, &[Fixed(7)])], 1, move |g, x| {
+            let y = g.clamp(x[0], low, high)?;
+            Ok(vec![rounded(g, y, 5)?])
+        });
+        let actual = Loaded::new(function.clone()).call(&inputs).unwrap();
+        assert_eq!(actual, function.reference(&inputs), "{low} to {high}");
+    }
+}
+
+#[test]
 fn each_image_of_a_dynamic_convolution_has_its_own_steps() {
     for groups in [1, 32] {
         let axes = [UpTo(9), Fixed(3), Fixed(2), Fixed(32)];

@@ -22,9 +22,10 @@ const STATIC_LINEAR: u8 = 26;
 const STATIC_CONV: u8 = 27;
 const INTEGER_POOL: u8 = 28;
 const INTEGER_ADD: u8 = 29;
-const HALF_PRODUCT: u8 = 30;
-const DYNAMIC_LINEAR: u8 = 31;
-const DYNAMIC_CONV: u8 = 32;
+const INTEGER_CLAMP: u8 = 30;
+const HALF_PRODUCT: u8 = 31;
+const DYNAMIC_LINEAR: u8 = 32;
+const DYNAMIC_CONV: u8 = 33;
 
 /// Moves whose result has the same bits on both paths, if their operands have.
 fn exact_moves() -> impl Strategy<Value = u8> {
@@ -192,6 +193,11 @@ fn apply(g: &mut Builder, values: &[Value], (kind, choices): Move) -> Result<Val
             );
             let result = g.binary(arithmetic, x, other)?;
             quantized::rounded(g, result, d)
+        }
+        INTEGER_CLAMP => {
+            let x = quantized::rounded(g, x, a)?;
+            let clamped = g.clamp(x, b as f64 / 200.0 - 1.0, c as f64 / 200.0 - 0.2)?;
+            quantized::rounded(g, clamped, pick(&[a, a, d], d))
         }
         HALF_PRODUCT => {
             let narrow = g.cast(x, half)?;
