@@ -106,7 +106,10 @@ class Kernels(nn.Module):
         steps = [zeros[:, :2].clone(), scales[:, :2].clone(), zeros, scales, zeros + 1, scales * 2]
         swapped = [t.transpose(1, 2).contiguous() for t in (q, codes, *steps)]
         heads = x.transpose(1, 2).contiguous()
-        state, beta = heads[:, :1, :1].expand(1, 1, 16, 16).contiguous(), heads[:, :1, :, 0].sigmoid()
+        state, beta = (
+            heads[:, :1, :1].expand(1, 1, 16, 16).contiguous(),
+            heads[:, :1, :, 0].sigmoid(),
+        )
         first = heads[:, :1] / 4
         return (
             llama.custom_sdpa(x[:, :2].clone(), x, x + 1, 2),
@@ -124,7 +127,9 @@ class Kernels(nn.Module):
 
 def kernels() -> Case:
     codes = torch.randint(-128, 128, (1, 7, 2, 16), dtype=torch.int8)
-    return Case(Kernels(), forward((randn(1, 7, 2, 16), codes, torch.rand(1, 7, 2, 1) / 99, randn(2, 7))))
+    return Case(
+        Kernels(), forward((randn(1, 7, 2, 16), codes, torch.rand(1, 7, 2, 1) / 99, randn(2, 7)))
+    )
 
 
 class Guarded(nn.Module):

@@ -19,8 +19,8 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 
 sys.path.append(str(Path(__file__).parent.parent / "fixtures"))
 
-from fixture import Call, write_case
 from effect_modules import CASES, Case
+from fixture import Call, write_case
 
 
 def export(case: Case) -> bytes:
