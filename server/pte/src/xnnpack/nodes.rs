@@ -184,8 +184,32 @@ fn window(node: &Node) -> Result<Window> {
 
 fn conv(g: &mut Builder, node: &Node, x: &[Value]) -> Result<Value> {
     attributes!(node, Attributes::Window(geometry));
-    let y = g.conv(x[0], x[1], window(node)?, geometry.groups)?;
+    let mut window = window(node)?;
+    let is_column = [g.dims::<4>(x[0], "the input")?, g.dims(x[1], "the filter")?]
+        .iter()
+        .all(|shape| shape[2].is_one());
+
+    // A 1-d convolution arrives as one column, and kernels work along rows.
+    let y = if is_column && [window.pad_before[1], window.pad_after[1]] == [0, 0] {
+        window.kernel.reverse();
+        window.stride.reverse();
+        window.dilation.reverse();
+        window.pad_before.reverse();
+        window.pad_after.reverse();
+        let (row, filter) = (turned(g, x[0])?, turned(g, x[1])?);
+        let y = g.conv(row, filter, window, geometry.groups)?;
+        turned(g, y)?
+    } else {
+        g.conv(x[0], x[1], window, geometry.groups)?
+    };
     fragments::with_bias(g, y, x.get(2).copied())
+}
+
+/// An image of one column as one row, or the reverse.
+fn turned(g: &mut Builder, x: Value) -> Result<Value> {
+    let mut shape = g.shape(x);
+    shape.swap(1, 2);
+    g.reshape_unchecked(x, &shape)
 }
 
 /// The filter is `[1, KH, KW, O]`.
