@@ -133,6 +133,7 @@ impl Args {
 
 pub(crate) fn main(args: Args) -> Result<()> {
     let config = args.into_config()?;
+    pteron_cpu::limit_freed_memory();
     crate::start_logging(config.log);
     for variable in &config.unknown_variables {
         tracing::warn!(variable, "ignored a variable that is no setting");

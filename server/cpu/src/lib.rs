@@ -29,3 +29,16 @@ pub fn release_freed_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Limits the freed heap that glibc keeps from now on. Left alone, it raises its limits whenever a
+/// large block is freed, until each thread that has loaded a model may keep 64 MiB that
+/// [`release_freed_memory`] can't reach.
+pub fn limit_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: `mallopt` takes the allocator's own lock, and both values are within its ranges.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}

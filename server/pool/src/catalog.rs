@@ -66,7 +66,8 @@ impl Catalog {
     }
 
     /// Acts on each model whose files are the same as at the last poll, and so probably whole.
-    pub(crate) async fn follow(&self, scan: Scan, loader: &Arc<Loader>) {
+    /// Says whether any has changed since then, and waits for the next poll.
+    pub(crate) async fn follow(&self, scan: Scan, loader: &Arc<Loader>) -> bool {
         let mut previous = self.previous.lock().await;
         scan.warnings
             .difference(&previous.warnings)
@@ -91,26 +92,34 @@ impl Catalog {
                     .cloned(),
             );
         }
-        for name in due {
-            let found = scan.models.get(&name);
-            if found == previous.models.get(&name) {
-                let is_new = !self.contains(&name);
-                let _ = self.update(&name, found, loader).await;
-                if is_new && let Ok(version) = self.version(&name, None) {
-                    tracing::info!(model = name, "found a model");
-                    if loader.options.eager {
-                        let _ = loader.obtain(&version, Purpose::Eager).await;
-                    }
+        let is_settled = |name: &String| scan.models.get(name) == previous.models.get(name);
+        let (settled, changing): (Vec<_>, Vec<_>) = due.into_iter().partition(is_settled);
+        for name in settled {
+            let is_new = !self.contains(&name);
+            let _ = self.update(&name, scan.models.get(&name), loader).await;
+            if is_new && let Ok(version) = self.version(&name, None) {
+                tracing::info!(model = name, "found a model");
+                if loader.options.eager {
+                    let _ = loader.obtain(&version, Purpose::Eager).await;
                 }
             }
         }
         *previous = scan;
+        !changing.is_empty()
     }
 
-    /// Acts on one model's files as they are now. It fails if their latest could not take over.
+    /// Acts on one model's files as they are now, forgetting earlier failures. It fails if their
+    /// latest could not take over.
     pub(crate) async fn refresh(&self, name: &str, loader: &Arc<Loader>) -> Result<()> {
         let _updating = self.previous.lock().await;
         let scan = loader.repository.scan(Some(name)).await?;
+        for version in self
+            .model(name)
+            .iter()
+            .flat_map(|model| model.versions.values())
+        {
+            lock(&version.state).failure = None;
+        }
         self.update(name, scan.models.get(name), loader).await
     }
 

@@ -15,8 +15,8 @@ use crate::{Result, lock};
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// The pause after a poll is at least this many times what listing took, which keeps polling well
-/// under 1% of a core.
+/// While nothing changes, the pause after a poll is at least this many times what listing took,
+/// which keeps polling well under 1% of a core.
 const POLL_SPARSENESS: u32 = 200;
 /// A slow listing is mostly waiting, so it stretches the pause no further than this.
 const LONGEST_STRETCH: Duration = Duration::from_secs(30);
@@ -87,14 +87,17 @@ impl Pool {
         }
     }
 
-    /// Looks at the repository once, and says how long listing it took. A change takes effect at the
-    /// second poll that finds the same files.
+    /// Looks at the repository once, and says how long to wait before the next look. A change takes
+    /// effect at the second poll that finds the same files.
     pub async fn poll(&self) -> Result<Duration> {
         let began = Instant::now();
         let scan = self.loader.repository.scan(None).await?;
-        let listing = began.elapsed();
-        self.catalog.follow(scan, &self.loader).await;
-        Ok(listing)
+        let stretched = (began.elapsed() * POLL_SPARSENESS).min(LONGEST_STRETCH);
+        let interval = self.loader.options.poll;
+        Ok(match self.catalog.follow(scan, &self.loader).await {
+            true => interval,
+            false => interval.max(stretched),
+        })
     }
 
     async fn poll_for_ever(&self) {
@@ -107,9 +110,7 @@ impl Pool {
             sleep(pause).await;
             let polled = self.poll().await;
             match &polled {
-                Ok(listing) => {
-                    pause = interval.max((*listing * POLL_SPARSENESS).min(LONGEST_STRETCH))
-                }
+                Ok(next) => pause = *next,
                 Err(_) if is_failing => {}
                 Err(error) => tracing::warn!(
                     reason = error.to_string(),

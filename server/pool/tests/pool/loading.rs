@@ -77,6 +77,9 @@ async fn a_damaged_model_fails_alone_and_is_tried_again_once_it_changes() {
     );
     assert_eq!(used(&pool), 0);
 
+    pool.load(model("bad")).await.unwrap_err();
+    assert_eq!(pool.models()[0].statistics.failed_loads.count, 2);
+
     folder.write("bad.pte", "fake scale=7");
     assert_eq!(call(&pool, "bad", 1.0).await, Ok(7.0));
 }
