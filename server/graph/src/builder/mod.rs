@@ -9,6 +9,7 @@ mod reduce;
 mod view;
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
 use pteron_tensor::{DType, Scalar, Tensor, element_count};
 
@@ -32,7 +33,8 @@ const MAX_COMPLEXITY: usize = 128;
 #[derive(Default)]
 pub struct Builder {
     graph: Graph,
-    existing: HashMap<(Op, Vec<Value>, Type, Option<Branch>), Value>,
+    /// Each node by its hash. Copies of the nodes as keys would be freed in random order, which is slow.
+    existing: HashMap<u64, Value>,
     origin: Origin,
     input_count: usize,
     known_reads: Vec<Reading>,
@@ -230,24 +232,30 @@ impl Builder {
             )));
         }
 
-        let nodes = &mut self.graph.nodes;
         let is_given = matches!(op, Op::Const(_) | Op::Input(_) | Op::State(_));
         let branch = self.origin.branch.filter(|_| !is_given);
-        let entry = self.existing.entry((op, inputs, ty, branch));
-        Ok(*entry.or_insert_with_key(|key| {
-            let (op, inputs, ty, branch) = key.clone();
-            let origin = Origin {
-                branch,
-                ..self.origin.clone()
-            };
-            nodes.push(Node {
-                op,
-                inputs,
-                ty,
-                origin,
-            });
-            Value(nodes.len() as u32 - 1)
-        }))
+        let key = (&op, &inputs, &ty, branch);
+        let hash = self.existing.hasher().hash_one(key);
+        if let Some(&same) = self.existing.get(&hash)
+            && let node = &self.graph[same]
+            && (&node.op, &node.inputs, &node.ty, node.origin.branch) == key
+        {
+            return Ok(same);
+        }
+
+        let value = Value(self.graph.nodes.len() as u32);
+        self.existing.insert(hash, value);
+        let origin = Origin {
+            branch,
+            ..self.origin.clone()
+        };
+        self.graph.nodes.push(Node {
+            op,
+            inputs,
+            ty,
+            origin,
+        });
+        Ok(value)
     }
 
     /// The graph of `outputs`, without the nodes that they don't need.
@@ -277,17 +285,19 @@ impl Builder {
         }
 
         let mut renamed = Vec::with_capacity(nodes.len());
-        let mut kept = Vec::new();
-        for (mut node, needed) in nodes.into_iter().zip(needed) {
-            renamed.push(Value(kept.len() as u32));
-            if needed {
+        let mut kept = 0;
+        nodes.retain_mut(|node| {
+            let is_needed = needed[renamed.len()];
+            renamed.push(Value(kept));
+            if is_needed {
                 node.inputs.iter_mut().for_each(|x| *x = renamed[x.index()]);
-                kept.push(node);
+                kept += 1;
             }
-        }
+            is_needed
+        });
 
         Graph {
-            nodes: kept,
+            nodes,
             outputs: outputs.iter().map(|x| renamed[x.index()]).collect(),
             symbols,
         }
