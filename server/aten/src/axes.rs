@@ -2,6 +2,9 @@
 
 use pteron_graph::{Builder, Condition, Dim, Error, Result, Value};
 
+/// Each minimum of sizes that are read can double their terms. Past this many, a guard picks one.
+const MAX_UNGUARDED: usize = 12;
+
 /// The axis that `dim` names among `rank`. A negative one counts from the end.
 pub(crate) fn wrap_axis(dim: i64, rank: usize) -> Result<usize> {
     let count = rank.max(1) as i64;
@@ -100,7 +103,7 @@ pub(crate) fn window_positions(
 /// The lesser of two sizes, guarded only if the symbols' ranges leave it open and neither is read.
 pub(crate) fn lesser(g: &mut Builder, a: &Dim, b: &Dim) -> Dim {
     let is_open = !g.proves(Condition::le(a, b)) && !g.proves(Condition::le(b, a));
-    if is_open && g.is_read(&(a - b)) {
+    if is_open && g.is_read(&(a - b)) && a.complexity() + b.complexity() <= MAX_UNGUARDED {
         return a.min(b);
     }
     let first = !g.proves(Condition::le(b, a)) && g.holds(Condition::le(a, b));

@@ -245,6 +245,32 @@ fn slicing_up_to_the_bound_serves_every_length() {
 }
 
 #[test]
+fn slices_of_a_size_that_is_read_need_no_guard_until_they_pile_up() {
+    let mut g = Builder::new();
+    let slice = find("aten::slice_copy.Tensor_out").unwrap();
+    let flags = [Arg::Tensor(
+        g.input(Bool, &[Axis::Fixed(30)], &[30]).unwrap(),
+    )];
+    let found = find("aten::nonzero.out")
+        .unwrap()
+        .lower(&mut g, &flags, &[I64]);
+    let mut x = found.unwrap().remove(0);
+    for count in 1..=20 {
+        let int = |value| Arg::Int(Dim::new(value));
+        let args = [x, int(0), int(1), Arg::None, int(1)];
+        x = slice.lower(&mut g, &args, &[I64]).unwrap().remove(0);
+        assert!(count > 1 || !g.graph().symbols().can_miss());
+    }
+
+    let Arg::Tensor(x) = x else {
+        panic!("the slice is no tensor");
+    };
+    let flags = Tensor::from_scalars(Bool, vec![30], (0..30).map(|i| Scalar::Bool(i < 22)));
+    let outputs = reference::evaluate(&g.finish(&[x]), &[flags]);
+    assert_eq!(outputs, Ok(vec![tensor(&json!({"int64": [[20], [21]]}))]));
+}
+
+#[test]
 fn prim_operators_keep_sizes_symbolic() {
     let mut g = Builder::new();
     let x = Arg::Tensor(g.input(I8, &[Axis::UpTo(9)], &[9]).unwrap());
