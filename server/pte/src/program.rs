@@ -8,7 +8,7 @@ use pteron_graph::{
 use crate::format::pte::read_pte;
 use crate::import::{Source, import};
 use crate::limits::{Budget, node_limit};
-use crate::state;
+use crate::state::{self, Accesses};
 use crate::survey::survey;
 
 /// A parsed .pte file, with its own copy of each constant.
@@ -41,8 +41,10 @@ impl Program {
         for method in &methods {
             let found = survey(method, &budget).map_err(|error| error.at(&method.name))?;
             // What a method lacks may write memory unseen, and its state is then anyone's guess.
-            let runs = found.meta.unsupported.is_empty();
-            accesses.push(runs.then_some(found.accesses).unwrap_or_default());
+            accesses.push(match found.meta.unsupported.is_empty() {
+                true => found.accesses,
+                false => Accesses::default(),
+            });
             flows.push(found.flow);
             metas.push(found.meta);
         }

@@ -56,11 +56,9 @@ fn bump(g: &mut Builder, x: Value, index: Value) -> Result<Value> {
     g.scatter(x, &[index], ten, Some(Reduction::Sum), false)
 }
 
-fn cond(
-    g: &mut Builder,
-    flag: Value,
-    [a, b]: [&dyn Fn(&mut Builder) -> Result<Value>; 2],
-) -> Result<Value> {
+type Side<'a> = &'a dyn Fn(&mut Builder) -> Result<Value>;
+
+fn cond(g: &mut Builder, flag: Value, [a, b]: [Side<'_>; 2]) -> Result<Value> {
     let condition = g.branch_on(flag)?;
     let [a, b] = [(a, true), (b, false)].map(|(build, taken)| {
         g.enter(Branch { condition, taken });
