@@ -70,13 +70,15 @@ def becomes_ready(process: subprocess.Popen[bytes], client: InferenceServerClien
 
 
 @contextmanager
-def serve(binary: Path, *arguments: str | Path) -> Iterator[Server]:
+def serve(
+    binary: Path, *arguments: str | Path, environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
     """`BINARY serve ARGUMENTS`, from the moment that it is ready."""
     grpc, http = free_addresses()
     command = [binary.resolve(), "serve", *arguments, "--grpc", grpc, "--http", http]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
     ):
         try:
             with InferenceServerClient(grpc, channel_args=CHANNEL_OPTIONS) as client:

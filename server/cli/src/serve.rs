@@ -22,7 +22,7 @@ const MAX_IO_THREADS: usize = 4;
     variable (PTERON_MAX_QUEUE). Flags override variables, which override the file."
 )]
 pub(crate) struct Args {
-    /// A folder of models, or one .pte file
+    /// A folder of models, one .pte file, or an s3://, gs:// or az:// URL
     path: Option<String>,
 
     /// Address of both gRPC APIs, health and reflection [default: 127.0.0.1:8001]
@@ -151,10 +151,11 @@ async fn open_pool(config: &Config) -> Result<Pool> {
     let Some(path) = &config.repository else {
         return Ok(Pool::open(demo::repository(), engine(), config.pool_options()).await?);
     };
-    if path.to_string_lossy().contains("://") {
-        bail!("a repository must be a local folder or file, not a URL");
-    }
-    let repository = Repository::open(path).with_context(|| format!("cannot serve {path:?}"))?;
+    let repository = match path.to_str().filter(|text| text.contains("://")) {
+        // It is not quoted, since a mistaken URL may hold a secret.
+        Some(url) => Repository::open_url(url).context("cannot serve the URL")?,
+        None => Repository::open(path).with_context(|| format!("cannot serve {path:?}"))?,
+    };
     let pool = Pool::open(repository, engine(), config.pool_options()).await?;
 
     let names = pool.model_names();

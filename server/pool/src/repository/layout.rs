@@ -218,7 +218,7 @@ pub(super) fn is_model_file(path: &Path) -> bool {
     is_program(path) || has_extension(path, "ptd") || path.ends_with(FILE_NAME)
 }
 
-pub(super) fn is_name(name: &str) -> bool {
+fn is_name(name: &str) -> bool {
     name.chars().all(is_name_character)
 }
 

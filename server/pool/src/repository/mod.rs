@@ -2,6 +2,7 @@
 
 mod layout;
 mod local;
+mod remote;
 mod source;
 
 use std::collections::HashMap;
@@ -10,12 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use pteron_devices::{Account, ByteCount, MemoryKind};
 use pteron_graph::Program;
 use tokio::task::spawn_blocking;
 
 pub(crate) use layout::Scan;
 pub use layout::parse_version;
+use remote::Bucket;
 pub(crate) use source::Source;
 use source::{File, Stamp};
 
@@ -24,6 +27,7 @@ use crate::policy::VersionPolicy;
 use crate::{Description, Engine, Error, Reason, Result, lock};
 
 const MAX_MODEL_TOML: ByteCount = ByteCount::new(16 << 20);
+const POLICIES_AT_ONCE: usize = 16;
 
 /// A place that holds models.
 pub struct Repository {
@@ -39,6 +43,7 @@ enum Store {
         folder: PathBuf,
         program: PathBuf,
     },
+    Bucket(Bucket),
     Embedded(Vec<(PathBuf, &'static [u8])>),
 }
 
@@ -60,6 +65,11 @@ impl Repository {
             folder: folder.unwrap_or(Path::new(".")).into(),
             program: path.file_name().unwrap_or_default().into(),
         }))
+    }
+
+    /// An `s3://`, `gs://` or `az://` URL.
+    pub fn open_url(url: &str) -> io::Result<Self> {
+        Ok(Self::new(Store::Bucket(Bucket::open(url)?)))
     }
 
     /// A model that is part of the binary.
@@ -107,6 +117,7 @@ impl Repository {
                 };
                 (spawn_blocking(scan).await??, Vec::new())
             }
+            Store::Bucket(bucket) => layout::models(bucket.list(only).await?, only),
             Store::Embedded(files) => {
                 let file = |(path, bytes): &(PathBuf, &[u8])| File {
                     path: path.clone(),
@@ -116,8 +127,15 @@ impl Repository {
             }
         };
 
-        for (model, file) in &policies {
-            scan.apply(model, self.policy(file).await);
+        for models in policies.chunks(POLICIES_AT_ONCE) {
+            let read = join_all(models.iter().map(|(_, file)| self.policy(file))).await;
+            for ((model, _), policy) in models.iter().zip(read) {
+                // A store that is down says nothing about the model.
+                match policy {
+                    Err(error) if error.reason == Reason::Unavailable => return Err(error),
+                    policy => scan.apply(model, policy),
+                }
+            }
         }
         if only.is_none() {
             let is_listed = |path: &PathBuf| {
@@ -199,6 +217,7 @@ impl Repository {
                 let (folder, file) = (folder.clone(), file.clone());
                 spawn_blocking(move || local::fetch(&folder, &file, stamp)).await?
             }
+            Store::Bucket(bucket) => bucket.fetch(file, stamp).await,
             Store::Embedded(files) => {
                 let found = files.iter().find(|(path, _)| *path == file.path);
                 found
