@@ -154,3 +154,24 @@ fn every_case_gets_its_recorded_answer_in_a_batch() {
     }
     assert!(batches * 100 > calls * 90, "{batches} of {calls}");
 }
+
+/// With so low a threshold, the device is always under pressure.
+#[tokio::test]
+async fn a_kv_cache_that_moves_to_the_host_between_calls_comes_back_intact() {
+    let folder = CORPUS.join("programs/state-kv-cache");
+    let file = folder.join("model.pte").display().to_string();
+    let device = "sim:0,memory=64MiB";
+    let server = Server::start(&[&file, "--device", device, "--memory-pressure", "0.0001%"]);
+    let client = server.client().await;
+
+    let mut session = client.module("model").session().await.unwrap();
+    for call in Case::open(&folder).calls {
+        let began = std::time::Instant::now();
+        while !client.status().await.unwrap().sessions[0].on_host {
+            assert!(began.elapsed().as_secs() < 60);
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        let reply = session.execute(&call.method, call.inputs.clone()).await;
+        call.check(&tensors(&reply.unwrap().outputs));
+    }
+}
