@@ -161,16 +161,12 @@ pub(crate) fn run(
             .upgrade()
             .inspect(|version| crate::lock(&version.statistics).runs += 1);
     }
-    let failures = results.iter().filter_map(|result| result.as_ref().err());
-    let shortage = failures
-        .inspect(|error| replica.device.note(error))
-        .last()
-        .and_then(|_| {
-            watches[0]
-                .shortage()
-                .map(|lane| lane + fresh)
-                .or_else(|| watches[1].shortage())
-        });
+    let mut shortage = None;
+    for error in results.iter().filter_map(|result| result.as_ref().err()) {
+        replica.device.note(error);
+        let on_lane = watches[0].shortage().map(|lane| lane + fresh);
+        shortage = on_lane.or_else(|| watches[1].shortage());
+    }
     // Before the replies, so that a model is out of use by the time that its callers have heard.
     drop(replica);
 
