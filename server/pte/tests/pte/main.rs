@@ -4,6 +4,7 @@ mod case;
 mod damage;
 mod effects;
 mod fixtures;
+mod manual;
 mod refusals;
 mod session;
 mod writer;
