@@ -304,6 +304,8 @@ pub struct Attention {
     pub causal: bool,
     /// A query whose scores are all minus infinity gives zeros, and not NaN.
     pub zero_masked_rows: bool,
+    /// A mask entry other than zero takes the score's place, even that of a NaN, and is not added.
+    pub mask_replaces: bool,
 }
 
 fn optional<T, const N: usize>(inputs: &[T], present: [bool; N]) -> [Option<&T>; N] {

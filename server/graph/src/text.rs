@@ -208,6 +208,7 @@ impl Display for Op {
                     &[
                         (attention.causal, "causal"),
                         (attention.zero_masked_rows, "zero_masked_rows"),
+                        (attention.mask_replaces, "mask_replaces"),
                     ],
                 )
             }

@@ -126,7 +126,12 @@ fn arithmetic(
         if matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod) {
             g.require(Condition::ne(&b, 0), "a divisor must not be zero")?;
         }
-        g.checked(&on_ints(a, b)).map(Arg::Int)
+        let result = on_ints(a.clone(), b.clone());
+        if !(g.is_read(&a) || g.is_read(&b)) {
+            return g.checked(&result).map(Arg::Int);
+        }
+        let tensor = g.binary(op, a, b)?;
+        g.computed(&result, tensor).map(Arg::Int)
     }
 }
 

@@ -311,3 +311,37 @@ fn no_name_is_registered_twice() {
         FAMILIES.iter().copied().flatten().count()
     );
 }
+
+#[test]
+fn arithmetic_on_an_item_is_that_of_int64() {
+    let compute = |item: i64, steps: &[(&str, i64)]| {
+        let mut g = Builder::new();
+        let x = Arg::Tensor(g.input(I64, &[], &[]).unwrap());
+        let mut lower = |name: &str, args: &[Arg]| {
+            find(name)
+                .unwrap()
+                .lower(&mut g, args, &[])
+                .unwrap()
+                .remove(0)
+        };
+        let mut value = lower("aten::_local_scalar_dense", &[x]);
+        for &(op, operand) in steps {
+            let name = format!("executorch_prim::{op}.Scalar");
+            value = lower(&name, &[value, Arg::Int(operand.into())]);
+        }
+        let Arg::Int(result) = value else {
+            panic!("the result is no int");
+        };
+        let result = g.size(&result).unwrap();
+        let outputs = reference::evaluate(&g.finish(&[result]), &[Tensor::scalar(I64, item)]);
+        outputs.unwrap()[0].get(0).to_i64()
+    };
+    assert_eq!(
+        compute(3, &[("mul", 6364136223846793005), ("mod", 1000)]),
+        399
+    );
+    assert_eq!(
+        compute(1_798_000_000_123_456, &[("floordiv", 1000)]),
+        1_798_000_000_123
+    );
+}

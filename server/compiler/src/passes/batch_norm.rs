@@ -9,6 +9,7 @@ use pteron_tensor::DType;
 use super::epilogue::Contraction;
 use super::fold;
 use crate::Budget;
+use crate::pattern::base;
 use crate::rewrite::{Rewriter, rewrite};
 
 const MAX_CHANNELS: usize = 1 << 20;
@@ -66,7 +67,8 @@ fn absorb(
     if op == BinaryOp::Mul {
         let weights = g[source].inputs[1];
         let batched = matches!(g[source].op, Op::MatMul(_)) && g.rank(weights) > 2;
-        if batched || g.dtype(weights) != DType::F32 || !g.is_constant(weights) {
+        let packed = !batched && g.dtype(weights) == DType::F32 && g.is_constant(weights);
+        if !packed || !is_finite(g, vector) {
             return Ok(None);
         }
         contraction.scale = Some(combine(g, contraction.scale)?);
@@ -75,4 +77,12 @@ fn absorb(
         contraction.bias = Some(combine(g, contraction.bias)?);
     }
     contraction.build(g).map(Some)
+}
+
+/// Weights of both signs times infinity would sum to NaN.
+fn is_finite(g: &Rewriter, constant: Value) -> bool {
+    let Op::Const(stored) = &g[base(g.graph(), constant)].op else {
+        return false;
+    };
+    stored.0.len() <= MAX_CHANNELS && stored.0.scalars().all(|x| x.to_f64().is_finite())
 }

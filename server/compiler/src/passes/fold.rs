@@ -4,7 +4,7 @@
 //! file's bytes.
 
 use pteron_graph::{Graph, Op, Result, Value, reference};
-use pteron_tensor::Tensor;
+use pteron_tensor::{Scalar, Tensor};
 
 use crate::Budget;
 use crate::pattern::{base, view_chain};
@@ -23,12 +23,16 @@ pub(super) fn run(graph: &Graph, budget: Budget<'_>) -> Result<Graph> {
         _ => 0,
     });
     let mut allowance = ALLOWANCE + 16 * stored.sum::<usize>();
+    let mut most_passing = 0;
 
     rewrite(graph, |g, x| {
         let work = (is_foldable(g, x) && stays_small(g, x)).then(|| work(g, x));
         match work.and_then(|work| allowance.checked_sub(work)) {
             Some(rest) => {
                 allowance = rest;
+                let more = passing_size(g, x).saturating_sub(most_passing);
+                budget(more)?;
+                most_passing += more;
                 fold(g, x, budget)
             }
             None => Ok(None),
@@ -86,6 +90,19 @@ fn work(g: &Rewriter, x: Value) -> usize {
         per_element.saturating_mul(count(g, x)),
         usize::saturating_add,
     )
+}
+
+/// The bytes that the evaluator needs only while it folds `x`: a copy for each view, and its scalars.
+fn passing_size(g: &Rewriter, x: Value) -> usize {
+    let views = touched(g, x).filter(|&x| g[x].op.is_view() && g[x].op != Op::Reshape);
+    let scalars = match g[x].op {
+        Op::Map(_) => 0,
+        _ => 2 * size_of::<Scalar>() * count(g, x),
+    };
+    scalars
+        + views
+            .map(|x| count(g, x) * g.dtype(x).size())
+            .sum::<usize>()
 }
 
 /// The tensors that folding `x` reads or makes.

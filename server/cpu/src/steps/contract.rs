@@ -165,6 +165,7 @@ pub(super) fn attention(attention: Attention, step: &BoundStep, threads: usize) 
         scale: attention.scale.to_f64() as f32,
         causal: attention.causal,
         zero_masked_rows: attention.zero_masked_rows,
+        mask_replaces: attention.mask_replaces,
     };
 
     // The last stride is 1 already, unless that axis has one element.

@@ -85,6 +85,7 @@ fn each_kind_of_operator_keeps_calls_apart() {
                 scale: Scalar::Float(0.5),
                 causal: false,
                 zero_masked_rows: false,
+                mask_replaces: false,
             };
             let mask = g.constant(noise(&[3, 3], 5))?;
             g.attention(attention, [x; 3], Some(mask))

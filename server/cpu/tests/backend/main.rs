@@ -3,6 +3,7 @@
 mod batching;
 mod calls;
 mod effects;
+mod extremes;
 mod harness;
 mod lines;
 mod quantized;

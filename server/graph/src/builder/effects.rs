@@ -55,6 +55,22 @@ impl Builder {
         self.read_within(x, symbols.hint(most) as i64, (0, symbols.greatest(most)))
     }
 
+    /// The result of arithmetic on reads, given both as a dimension and as an `I64` tensor.
+    ///
+    /// The tensor serves wherever the result is no size. Arithmetic on dimensions saturates, so where
+    /// that could happen the tensor is read in the dimension's place.
+    pub fn computed(&mut self, dim: &Dim, tensor: Value) -> Result<Dim> {
+        let (dim, symbols) = (self.checked(dim)?, &self.graph.symbols);
+        if symbols.greatest(&dim).max(symbols.greatest(&-dim.clone())) > i64::MAX / 4 {
+            return self.read(tensor, symbols.hint(&dim).min(1 << 16) as i64);
+        }
+        if self.is_read(&dim) {
+            let key = (dim.clone(), self.origin.branch);
+            self.tensors_of_dims.entry(key).or_insert(tensor);
+        }
+        Ok(dim)
+    }
+
     /// Whether a dimension depends on a read. Prefer `min` and `max` to [`Builder::holds`] on one: a
     /// guard that it misses starts the call again.
     pub fn is_read(&self, dim: &Dim) -> bool {
@@ -145,7 +161,8 @@ impl Builder {
         };
         self.dims_of_tensors
             .insert((x, self.origin.branch), dim.clone());
-        self.tensors_of_dims.insert(dim.clone(), x);
+        self.tensors_of_dims
+            .insert((dim.clone(), self.origin.branch), x);
         Ok(dim)
     }
 

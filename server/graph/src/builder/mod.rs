@@ -40,7 +40,7 @@ pub struct Builder {
     known_reads: Vec<Reading>,
     /// Each read, from its tensor to its symbol and back.
     dims_of_tensors: HashMap<(Value, Option<Branch>), Dim>,
-    tensors_of_dims: HashMap<Dim, Value>,
+    tensors_of_dims: HashMap<(Dim, Option<Branch>), Value>,
     node_limit: Option<usize>,
     /// The nodes asked for, whether or not they existed already.
     requests: usize,
@@ -184,7 +184,9 @@ impl Builder {
     /// A dimension's value, as `I64` of rank 0.
     pub fn size(&mut self, dim: &Dim) -> Result<Value> {
         let dim = self.checked(dim)?;
-        if let Some(&tensor) = self.tensors_of_dims.get(&dim) {
+        let enclosing = self.graph.symbols.path(self.origin.branch).map(Some);
+        let known = |branch| self.tensors_of_dims.get(&(dim.clone(), branch)).copied();
+        if let Some(tensor) = enclosing.chain([None]).find_map(known) {
             return Ok(tensor);
         }
         match dim.as_const() {

@@ -93,6 +93,9 @@ pub(super) fn attention(attention: &Attention, inputs: &[Tensor], shape: &[usize
                 )
             };
             let bias = mask.map_or(0.0, |mask| at(mask, [batch, head, query, key]).to_f64());
+            if attention.mask_replaces && bias != 0.0 {
+                return bias;
+            }
             attention.scale.to_f64() * dot(DType::F64, (0..depth).map(pair)).to_f64() + bias
         };
         let scores: Vec<_> = (0..keys).map(score).collect();

@@ -129,7 +129,7 @@ pub fn apply(
         Op::Fft { inverse } => fourier::transform(&inputs[0], *inverse),
         Op::Size(dim) => vec![Scalar::Int(dim.evaluate(symbols))],
         Op::Iota => (0..shape[0] as i64).map(Scalar::Int).collect(),
-        Op::Map(formula) => map(formula, inputs, shape.iter().product())?,
+        Op::Map(formula) => return map(formula, inputs, dtype, shape),
         Op::Gather { wrap } => movement::gather(&inputs[0], &inputs[1..], *wrap)?,
         Op::Scatter { wrap, combine } => movement::scatter(inputs, *wrap, *combine)?,
         Op::Reduce { reduction, axes } => rows::reduce(&inputs[0], *reduction, axes.clone())?,
@@ -174,7 +174,8 @@ pub fn apply(
     Ok(Tensor::from_scalars(dtype, shape.to_vec(), elements))
 }
 
-fn map(formula: &Formula, inputs: &[Tensor], count: usize) -> Result<Vec<Scalar>> {
+/// It makes the tensor as it goes, since what is folded this way can be a whole table of weights.
+fn map(formula: &Formula, inputs: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let mut values: Vec<Scalar> = Vec::new();
     let dtype_of = |term: usize| formula.terms[term].1;
     let element = |position| {
@@ -198,7 +199,17 @@ fn map(formula: &Formula, inputs: &[Tensor], count: usize) -> Result<Vec<Scalar>
         }
         Ok(values[values.len() - 1])
     };
-    (0..count).map(element).collect()
+    let mut failure = None;
+    let elements = (0..shape.iter().product())
+        .map(element)
+        .map(|element: Result<Scalar>| {
+            element.unwrap_or_else(|error| {
+                failure.get_or_insert(error);
+                Scalar::Int(0)
+            })
+        });
+    let tensor = Tensor::from_scalars(dtype, shape.to_vec(), elements);
+    failure.map_or(Ok(tensor), Err)
 }
 
 /// Every index of a shape, in row-major order.

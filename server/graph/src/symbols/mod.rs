@@ -3,7 +3,7 @@
 mod admission;
 mod reads;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 pub use self::admission::Admission;
@@ -51,6 +51,8 @@ pub struct Symbols {
     guards: Vec<Guard>,
     /// Each guard as `difference relation 0`.
     known: HashSet<(Dim, Relation, Option<Branch>)>,
+    /// For each branch, the latest read that something was assumed of there.
+    assumed: HashMap<Option<Branch>, Symbol>,
     /// The branch that is being built.
     pub(crate) current: Option<Branch>,
     guesswork: usize,
@@ -186,18 +188,27 @@ impl Symbols {
             return;
         }
 
+        // A guard may have come about only through an earlier assumption, so it is checked after that.
+        let own = (self.last_read(&difference)).max(branch.map(|branch| branch.condition));
+        let enclosing = self.path(branch).map(Some).chain([None]);
+        let stage = own.max(
+            enclosing
+                .filter_map(|at| self.assumed.get(&at).copied())
+                .max(),
+        );
+        if let (None, Some(stage)) = (need, stage) {
+            self.assumed.insert(branch, stage);
+        }
+
         match relation {
-            // Ranges and solutions speak for the whole graph.
-            _ if branch.is_some() => {}
+            // Ranges and solutions speak for the whole graph, and for its earlier stages too.
+            _ if branch.is_some() || stage != own => {}
             Relation::Equal => self.solve(&difference),
             Relation::AtMost => self.narrow(&difference),
             Relation::Different if range.0 == 0 => self.narrow(&(Dim::ONE - &difference)),
             Relation::Different => {}
         }
         let need = need.map(|need| need.to_string());
-        let stage = (self.last_read(&difference).into_iter())
-            .chain(branch.map(|branch| branch.condition))
-            .max();
         self.guards.push(Guard {
             condition,
             need,
@@ -336,6 +347,30 @@ mod tests {
         let after = |value| symbols.admit_read(values.clone(), read, value);
         assert_eq!(after(2), Admission::Admitted(vec![3, 3, 2]));
         assert!(matches!(after(3), Admission::Refused(_)));
+    }
+
+    #[test]
+    fn a_requirement_that_rests_on_an_assumed_read_waits_for_it() {
+        let (mut symbols, length, _) = two_lengths();
+        let read = symbols.declare_read((i64::MIN, i64::MAX), &[], 6, None);
+        symbols.pin(&read.into());
+        (symbols.require(Condition::le(read, &length), &"slice", "too long")).unwrap();
+        assert!(!symbols.proves(&Condition::ge(length, 6)));
+
+        let Admission::Admitted(values) = symbols.admit(&[&[4], &[4]]) else {
+            panic!("the call's own value may be small enough");
+        };
+        let after = |value| symbols.admit_read(values.clone(), read, value);
+        assert_eq!(after(3), Admission::Missed);
+        assert!(matches!(after(6), Admission::Refused(_)));
+    }
+
+    #[test]
+    fn a_guess_is_moved_to_meet_another_size_through_a_minimum() {
+        let mut symbols = Symbols::default();
+        let length = symbols.declare((0, 0), 127, 127);
+        let read = symbols.declare_read((i64::MIN, i64::MAX), &[], 2, None);
+        assert!(symbols.expects(Condition::eq(Dim::from(read).min(200), length)));
     }
 
     #[test]

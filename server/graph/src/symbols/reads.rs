@@ -120,8 +120,16 @@ impl Symbols {
             let root = self.examples[symbol.0].saturating_sub(step);
             [0, 1, -1].map(|nudge| (symbol, root.saturating_add(nudge)))
         });
+        // Under a minimum or a quotient there is no root to solve for.
+        let sides = [&condition.left, &condition.right].map(|side| side.evaluate(&self.examples));
+        let gap = difference.evaluate(&self.examples);
         let likely = difference.symbols().into_iter().flat_map(|symbol| {
-            let values = (0..=64).chain((7..=24).map(|power| 1 << power));
+            let now = self.examples[symbol.0];
+            let near = [now.saturating_sub(gap), now.saturating_add(gap)]
+                .into_iter()
+                .chain(sides);
+            let near = near.flat_map(|value| [0, 1, -1].map(|nudge| value.saturating_add(nudge)));
+            let values = near.chain(0..=64).chain((7..=24).map(|power| 1 << power));
             values.map(move |value| (symbol, value))
         });
         let movable = |&(symbol, value): &(Symbol, i64)| {

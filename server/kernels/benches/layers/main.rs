@@ -251,6 +251,7 @@ fn prepare<'a>(shape: Shape, values: &'a [f32], threads: &ThreadGroup) -> Layer<
                 scale: 0.125,
                 causal: false,
                 zero_masked_rows: true,
+                mask_replaces: false,
             };
             let (strides, len) = ([0, heads * depth, depth, 1], keys * heads * depth);
             let operands = [0, 1, 2].map(|i| Strided {

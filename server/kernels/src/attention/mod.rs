@@ -9,7 +9,7 @@ use crate::gemm::pack::{pack, packed_len, padded_columns};
 use crate::gemm::tile::{Product, tile_shape};
 use crate::memory::{LINE, SharedMut, Strided, assert_dense, volume};
 use crate::reduce::dot;
-use crate::simd::{CHAINS, Isa, dispatch, prefetch};
+use crate::simd::{CHAINS, Isa, Vector, dispatch, prefetch};
 use crate::softmax::{exponentiate, update};
 use crate::threads::{ThreadGroup, scratch_for, share};
 
@@ -38,6 +38,8 @@ pub struct Attention {
     pub causal: bool,
     /// A row whose scores are all minus infinity gives zeros rather than NaN.
     pub zero_masked_rows: bool,
+    /// A mask entry other than zero takes the score's place, and is not added to it.
+    pub mask_replaces: bool,
 }
 
 /// The matrices of one head of one batch entry.
@@ -341,7 +343,7 @@ impl Attention {
                 Some(terms) => isa.read(&terms[index * S::LANES..][..S::LANES]),
                 None => constant,
             };
-            let score = isa.read(vector).mul_add(scale, term);
+            let score = self.masked(isa.read(vector), scale, term);
             score.write(vector);
             max = max.at_least(score);
         }
@@ -352,15 +354,23 @@ impl Attention {
                     Some(terms) => isa.read(&terms[whole.len()..]),
                     None => constant,
                 };
-                score = isa
-                    .read(vector)
-                    .mul_add(scale, term)
+                score = self
+                    .masked(isa.read(vector), scale, term)
                     .first_lanes(visible % S::LANES, f32::NEG_INFINITY);
                 max = max.at_least(score);
             }
             score.write(vector);
         }
         max.largest()
+    }
+
+    #[inline(always)]
+    fn masked<S: Isa>(&self, dots: Vector<S>, scale: Vector<S>, term: Vector<S>) -> Vector<S> {
+        let sum = dots.mul_add(scale, term);
+        match self.mask_replaces {
+            true => term.equals(term.splat(0.0)).select(sum, term),
+            false => sum,
+        }
     }
 
     /// Turns a row of scores into weights. Returns the factor that normalizes them, which is zero

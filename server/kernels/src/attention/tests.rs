@@ -104,6 +104,7 @@ fn attention_matches_the_definition() {
                 scale: random.pick(&[0.3, -0.5]),
                 causal: random.flip(),
                 zero_masked_rows: random.flip(),
+                mask_replaces: false,
             };
             let mut q = operand(&mut random, [op.batch, op.queries, op.heads, op.depth]);
             random.poison(&mut q.0);

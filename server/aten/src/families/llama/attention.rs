@@ -176,6 +176,7 @@ impl Scores {
             scale: scale.into(),
             causal: false,
             zero_masked_rows: false,
+            mask_replaces: false,
         };
         g.attention(attention, [q, k, v], mask)
     }

@@ -5,13 +5,10 @@
 
 use pteron_graph::BinaryOp::{Add, Eq};
 use pteron_graph::{Attention, Dim, Op, Reduction, Result, Type, UnaryOp, Value};
-use pteron_tensor::Scalar;
+use pteron_tensor::{DType, Scalar};
 
 use crate::pattern::{REACH, base};
 use crate::rewrite::Rewriter;
-
-/// A fill this low swallows any score, so adding it is the same as putting it in the score's place.
-const SWALLOWING: f64 = -1e30;
 
 pub(super) fn rule(g: &mut Rewriter, result: Value) -> Result<Option<Value>> {
     let Some((weights, v)) = as_product(g, result) else {
@@ -42,9 +39,10 @@ pub(super) fn rule(g: &mut Rewriter, result: Value) -> Result<Option<Value>> {
         heads(g, k, [0, 3, 1, 2])?,
         heads(g, v, [0, 2, 1, 3])?,
     ];
-    let mut total = None;
+    let mask_replaces = scores.masks.iter().any(Mask::is_fill);
+    let (mut total, dtype) = (None, g.dtype(result));
     for mask in scores.masks {
-        let mask = mask.additive(g)?;
+        let mask = mask.tensor(g, dtype)?;
         let mask = heads(g, mask, [0, 1, 2, 3])?;
         total = Some(total.map_or(Ok(mask), |total| g.add(total, mask))?);
     }
@@ -54,6 +52,7 @@ pub(super) fn rule(g: &mut Rewriter, result: Value) -> Result<Option<Value>> {
         scale: Scalar::Float(scale),
         causal: false,
         zero_masked_rows: guarded.is_some(),
+        mask_replaces,
     });
     let (ty, [rows, width]) = (g[result].ty.clone(), [0, 1].map(|i| &matrix(g, result)[i]));
     let shape = [&lead[0], rows, &lead[1], width].map(Dim::from);
@@ -72,11 +71,11 @@ struct Scores {
 
 enum Mask {
     Added(Value),
-    /// The scores are replaced by `fill` where the condition is `when`.
+    /// The scores are replaced by `fill`, which is negative, where the condition is `when`.
     Filled {
         condition: Value,
         when: bool,
-        fill: Value,
+        fill: f64,
     },
 }
 
@@ -98,7 +97,14 @@ impl Scores {
             .map(|(inner, mask)| (inner, Mask::Added(mask)));
         let filled = (g.as_select(x).into_iter())
             .flat_map(|[condition, a, b]| [(condition, true, a, b), (condition, false, b, a)])
-            .filter(|&(_, _, fill, _)| g.as_number(fill).is_some_and(|fill| fill <= SWALLOWING))
+            .filter_map(|(condition, when, fill, inner)| {
+                Some((
+                    condition,
+                    when,
+                    g.as_number(fill).filter(|&fill| fill < 0.0)?,
+                    inner,
+                ))
+            })
             .map(|(condition, when, fill, inner)| {
                 (
                     inner,
@@ -111,16 +117,20 @@ impl Scores {
             });
         added.chain(filled).find_map(|(inner, mask)| {
             let mut scores = Self::of(g, inner, reach)?;
-            // A fill replaces what an earlier mask put there, and a sum would not.
-            let replaces = matches!(mask, Mask::Filled { .. }) && !scores.masks.is_empty();
+            // A fill can't be summed with another mask.
             scores.masks.push(mask);
-            (!replaces).then_some(scores)
+            (scores.masks.len() == 1 || !scores.masks.iter().any(Mask::is_fill)).then_some(scores)
         })
     }
 }
 
 impl Mask {
-    fn additive(self, g: &mut Rewriter) -> Result<Value> {
+    fn is_fill(&self) -> bool {
+        matches!(self, Self::Filled { .. })
+    }
+
+    /// Zero where it leaves a score as it is.
+    fn tensor(self, g: &mut Rewriter, dtype: DType) -> Result<Value> {
         match self {
             Self::Added(mask) => Ok(mask),
             Self::Filled {
@@ -129,8 +139,7 @@ impl Mask {
                 fill,
             } => {
                 let (shape, small) = (g.shape(condition), g.before_broadcast(condition));
-                let (dtype, number) = (g.dtype(fill), g.as_number(fill).unwrap_or(SWALLOWING));
-                let [fill, zero] = [g.scalar(dtype, number)?, g.scalar(dtype, 0.0)?];
+                let [fill, zero] = [g.scalar(dtype, fill)?, g.scalar(dtype, 0.0)?];
                 let (a, b) = if when { (fill, zero) } else { (zero, fill) };
                 let mask = g.select(small, a, b)?;
                 g.broadcast_unchecked(mask, &shape)

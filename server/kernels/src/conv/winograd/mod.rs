@@ -3,9 +3,9 @@
 //! The output is cut into square tiles. Each tile's input is transformed to a square of *points*,
 //! each point is a matrix product over the channels, and the products are transformed back.
 //!
-//! The transforms mix a tile's pixels, so one NaN or infinity would spoil them all. A tile whose
-//! result is not finite is therefore computed again by the definition, and a filter that is not
-//! finite is never packed this way.
+//! The transforms mix a tile's pixels, so one NaN, infinity or vast outlier would spoil them all. A
+//! tile whose result is not finite, or spans too many orders of magnitude, is therefore computed again
+//! by the definition. A filter that is not finite is never packed this way.
 
 mod tiles;
 mod transform;

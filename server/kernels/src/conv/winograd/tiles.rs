@@ -10,6 +10,10 @@ use crate::gemm::pack::padded_columns;
 use crate::memory::SharedMut;
 use crate::simd::{Isa, Vector, dispatch};
 
+/// How many times larger than its smallest pixel a tile's largest may be. Each gets an error of some
+/// parts in ten million of the largest.
+const MAX_SPREAD: f32 = 1024.0;
+
 /// The image of a tile, and the row and column of its first output.
 type Corner = [usize; 3];
 
@@ -194,7 +198,7 @@ impl Panel<'_> {
                     },
                 );
 
-                if !total.sum().is_finite() {
+                if !total.sum().is_finite() || self.is_lopsided::<S, OUT>(isa, corner, &sums) {
                     isa.enter(
                         #[inline(always)]
                         || self.recompute::<S, OUT>(isa, corner, lane, &mut sums),
@@ -208,6 +212,27 @@ impl Panel<'_> {
                 unsafe { self.activate::<OUT>(corner) };
             }
         }
+    }
+
+    /// Whether some pixel of a tile is so much smaller than another that it may be mostly rounding.
+    #[inline(always)]
+    fn is_lopsided<S: Isa, const OUT: usize>(
+        &self,
+        isa: S,
+        corner: Corner,
+        sums: &Square<S>,
+    ) -> bool {
+        let ([rows, columns], _) = self.place::<OUT>(corner);
+        let (mut least, mut greatest) = (isa.splat(f32::INFINITY), isa.splat(0.0));
+        for y in 0..OUT {
+            for x in 0..OUT {
+                if y < rows && x < columns {
+                    let size = sums[y][x].abs();
+                    (least, greatest) = (least.at_most(size), greatest.at_least(size));
+                }
+            }
+        }
+        greatest.largest() > MAX_SPREAD * least.largest()
     }
 
     /// The rows and columns of a tile that lie in the output, and the offset of its first pixel.
