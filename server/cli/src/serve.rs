@@ -139,7 +139,6 @@ pub(crate) fn main(args: Args) -> Result<()> {
         tracing::warn!(variable, "ignored a variable that is no setting");
     }
 
-    pteron_cpu::limit_idle_heap();
     let runtime = crate::async_runtime(pteron_devices::host_threads().min(MAX_IO_THREADS))?;
     let result = runtime.block_on(serve(config));
 

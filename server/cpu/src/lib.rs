@@ -20,21 +20,6 @@ pub const BACKEND: BackendEntry = BackendEntry {
     open: |options| Ok(Arc::new(Executor::new(backend::Cpu::new(options.threads)))),
 };
 
-/// Keeps the process's resident memory close to what is leased. Call it once, at start-up.
-///
-/// By default glibc raises both thresholds to the size of the largest block freed so far. After a few
-/// loads, each thread's heap would then keep tens of MiB that [`release_freed_memory`] can't reach.
-pub fn limit_idle_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
-        #[allow(unsafe_code)]
-        // SAFETY: `mallopt` has no precondition, and takes the allocator's own lock.
-        unsafe {
-            libc::mallopt(threshold, 4 << 20);
-        }
-    }
-}
-
 /// Hands freed heap back to the system. glibc would otherwise keep a whole model's worth of it.
 pub fn release_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

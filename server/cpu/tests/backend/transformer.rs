@@ -168,7 +168,7 @@ fn attention_that_is_written_by_hand_is_fused_too() {
     b1: float32[s0*s1, 8] = matmul +bias [in0, ~c2, c3]
     b2: float32[s0*s1, 8] = matmul +bias [in0, ~c4, c5]
     b3: float32[s0, 1, 1, s1] = map {select(x0, 0.0, -inf)} [in1]
-    b4: float32[s0, s1, 2, 4] = attention scale=0.5000 [b0, b1, b2, ~b3]
+    b4: float32[s0, s1, 2, 4] = attention scale=0.5000 mask_replaces [b0, b1, b2, ~b3]
     b5: float32[s0*s1, 8] = matmul +bias +residual [b4, ~c6, c7, in0]
     b6: float32[s0, s1, 8] = layer_norm +weight +bias [b5, c8, c9]
     b7: float32[s0*s1, 8] = matmul +bias +gelu [b6, ~c10, c11]

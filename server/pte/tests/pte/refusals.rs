@@ -160,9 +160,10 @@ fn too_many_reads() {
 fn too_intricate_a_size() {
     assert_refused(Unsupported, "more than 128 terms", |w, x| {
         let (input, size) = (w.input(I64, &[]), w.int(0));
+        let three = w.int(3);
         w.call("aten::_local_scalar_dense", &[input, size]);
-        w.repeat(64, 1, |w| {
-            w.call("executorch_prim::mul.Scalar", &[size, size, size])
+        w.repeat(200, 1, |w| {
+            w.call("executorch_prim::floordiv.int", &[size, three, size])
         });
         x
     });
