@@ -186,7 +186,7 @@ impl RuntimeInfo {
             operators: wire.operators,
             delegates: wire.delegates,
             devices: all(wire.devices, DeviceInfo::from_wire)?,
-            max_message_size: wire.max_message_bytes.try_into().ok()?,
+            max_message_size: wire.max_message_bytes,
         })
     }
 }
@@ -198,8 +198,8 @@ impl DeviceInfo {
             backend: wire.backend,
             description: wire.description,
             priority: wire.priority,
-            memory_limit: wire.memory_limit_bytes.try_into().ok()?,
-            memory_used: wire.memory_used_bytes.try_into().ok()?,
+            memory_limit: wire.memory_limit_bytes,
+            memory_used: wire.memory_used_bytes,
             simulated: wire.simulated,
         })
     }

@@ -55,8 +55,8 @@ impl Reply {
             outputs: all(wire.outputs, EValue::from_wire)?,
             version: wire.model?.version?,
             device: wire.device,
-            queue_time: Duration::from_nanos(timing.queue_nanos.try_into().ok()?),
-            compute_time: Duration::from_nanos(timing.compute_nanos.try_into().ok()?),
+            queue_time: Duration::from_nanos(timing.queue_nanos),
+            compute_time: Duration::from_nanos(timing.compute_nanos),
             batch_size: timing.batch_size,
             profile: all(wire.profile, step)?,
         })

@@ -111,8 +111,13 @@ impl Catalog {
     /// Acts on one model's files as they are now, forgetting earlier failures. It fails if their
     /// latest could not take over.
     pub(crate) async fn refresh(&self, name: &str, loader: &Arc<Loader>) -> Result<()> {
-        let _updating = self.previous.lock().await;
+        let mut previous = self.previous.lock().await;
         let scan = loader.repository.scan(Some(name)).await?;
+        // A poll that listed the files before this did must not undo it.
+        match scan.models.get(name) {
+            Some(found) => previous.models.insert(name.into(), found.clone()),
+            None => previous.models.remove(name),
+        };
         for version in self
             .model(name)
             .iter()
@@ -121,6 +126,26 @@ impl Catalog {
             lock(&version.state).failure = None;
         }
         self.update(name, scan.models.get(name), loader).await
+    }
+
+    /// Finds another default in place of one that can't load.
+    pub(crate) async fn pass_over(&self, failed: &Version, loader: &Arc<Loader>) {
+        if lock(&failed.state).source.is_none() {
+            let _ = self.refresh(&failed.name, loader).await;
+        } else {
+            self.give_way(failed);
+        }
+    }
+
+    /// If `version` is the default, hands that to the highest version that may load.
+    pub(crate) fn give_way(&self, version: &Version) {
+        let mut models = lock(&self.models);
+        if let Some(model) = models.get_mut(&version.name)
+            && model.default.id == version.id
+            && let Some(best) = model.versions.values().rfind(|other| !other.cannot_load())
+        {
+            model.default = best.clone();
+        }
     }
 
     async fn update(

@@ -45,6 +45,8 @@ pub(crate) enum Cause {
     Shortage(ByteCount),
     /// Wait for memory that can't be freed.
     Crowded,
+    /// Ask again: the load was dropped, since nobody was waiting for it.
+    Unwanted,
 }
 
 /// A refusal, with a message written for the user.

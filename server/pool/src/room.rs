@@ -121,6 +121,10 @@ impl Room {
         self.exclusive.clone().lock_owned().await
     }
 
+    pub(crate) fn is_contended(&self) -> bool {
+        self.exclusive.try_lock().is_err()
+    }
+
     /// Whether [`Self::reserve`] would find room as things stand.
     pub(crate) fn check(&self, sites: &[Site], means: Means) -> Result<()> {
         let survey = self.survey(sites, means, Spent::default());
@@ -362,6 +366,7 @@ fn occupant(replica: &Arc<Replica>, spared: Option<VersionId>) -> Occupant {
 #[derive(Default)]
 pub(crate) struct Retries {
     count: usize,
+    first_short: Option<Instant>,
     /// So that nobody waits for this model to fall idle while this waits for them.
     hold: Option<Handle>,
     /// Kept until the work is done, so that no load takes the room first.
@@ -386,6 +391,7 @@ impl Retries {
             return Err(error);
         };
 
+        let first_short = *self.first_short.get_or_insert_with(Instant::now);
         self.hold = Some(replica.hold());
         if self.exclusive.is_none() {
             if self.count == 1
@@ -398,6 +404,8 @@ impl Retries {
             }
             self.exclusive = Some(room.exclusive().await);
         }
-        room.clear(*id, need, Means::up_to(Effort::Wait)).await
+        // Time behind others counts, or each of many starved calls would wait in full in its turn.
+        let effort = room.effort(Means::up_to(Effort::Wait), first_short);
+        room.clear(*id, need, Means::up_to(effort)).await
     }
 }

@@ -67,8 +67,6 @@ impl SessionTable {
             Some(id) => sequence_key(&version.name, id)?,
             None => Key::Stream(self.streams.fetch_add(1, Ordering::Relaxed)),
         };
-        let replaced = lock(&self.open).remove(&key);
-        drop(replaced);
 
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let limit = self.limit;
@@ -78,6 +76,11 @@ impl SessionTable {
         let turn = Live::first_turn(key.clone(), version, Arc::downgrade(self), place);
         let _replaced = lock(&self.open).insert(key, turn.session.clone());
         Ok(turn)
+    }
+
+    pub(crate) fn forget(&self, model: &str, id: &SequenceId) {
+        // Bound, so that it is dropped after the lock.
+        let _ended = sequence_key(model, id).map(|key| lock(&self.open).remove(&key));
     }
 
     pub(crate) fn find(&self, model: &str, id: &SequenceId) -> Result<Arc<Live>> {

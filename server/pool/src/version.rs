@@ -35,6 +35,8 @@ pub(crate) struct VersionState {
     /// How the last load failed, if it did.
     pub(crate) failure: Option<(Option<Arc<Source>>, Error)>,
     pub(crate) needs: Option<Needs>,
+    /// Whether an unload call has come since the last load.
+    pub(crate) is_unloaded: bool,
     /// The longest queue that a request for no particular device has joined since the last upkeep.
     pub(crate) longest_queue: usize,
 }
@@ -109,6 +111,12 @@ impl Version {
 
     pub(crate) fn is_loaded(&self) -> bool {
         !lock(&self.state).replicas.is_empty()
+    }
+
+    /// Whether it is not loaded, and its files have gone or are known not to load.
+    pub(crate) fn cannot_load(&self) -> bool {
+        let state = lock(&self.state);
+        state.replicas.is_empty() && (state.source.is_none() || state.lasting_failure().is_some())
     }
 
     /// Turns new requests away from the replicas that `which` picks. Each is freed once it has been

@@ -59,6 +59,7 @@ impl Loader {
                 self.room.register(replica);
                 state.replicas.push(Arc::clone(replica));
                 state.failure = None;
+                state.is_unloaded = false;
             }
             state
                 .replicas

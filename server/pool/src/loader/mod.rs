@@ -1,5 +1,5 @@
 //! Turns a version's files into a warm replica. Callers share one load, which goes on even if they
-//! all leave.
+//! all leave, once it has begun.
 
 mod attempt;
 
@@ -116,7 +116,10 @@ impl Loader {
             let outcome = outcome.ok().and_then(|outcome| outcome.clone());
             let outcome =
                 outcome.ok_or_else(|| Error::new(Reason::Internal, "the load was abandoned"))?;
-            if load.purpose == purpose {
+            let was_dropped = outcome
+                .as_ref()
+                .is_err_and(|error| error.cause == Cause::Unwanted);
+            if load.purpose == purpose && !was_dropped {
                 return outcome;
             }
         }
@@ -126,16 +129,23 @@ impl Loader {
         let (publish, outcome) = watch::channel(None);
         let (loader, version) = (self.clone(), version.clone());
         tokio::spawn(async move {
-            let result = loader.load(&version, purpose).await;
+            // The version's own note of the load is one receiver.
+            let is_awaited = || publish.receiver_count() > 1;
+            let result = loader.load(&version, purpose, &is_awaited).await;
             lock(&version.state).loading = None;
             publish.send_replace(Some(result.map_err(|error| error.in_model(&version.name))));
         });
         PendingLoad { purpose, outcome }
     }
 
-    async fn load(&self, version: &Arc<Version>, purpose: Purpose) -> Result<Handle> {
+    async fn load(
+        &self,
+        version: &Arc<Version>,
+        purpose: Purpose,
+        is_awaited: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Handle> {
         let is_wanted = matches!(purpose, Purpose::Request(_));
-        let mut rereads = 0;
+        let (mut rereads, mut has_queued) = (0, self.room.is_contended());
         loop {
             // The files may have changed since the last poll, or there may be no polling.
             if is_wanted {
@@ -149,9 +159,12 @@ impl Loader {
                 state.source.clone().ok_or_else(|| gone(version))?
             };
 
+            // A load that waits for no other goes ahead, or calls with short deadlines might never get one.
+            has_queued |= self.room.is_contended();
+            let is_needed = || !has_queued || is_awaited();
             let started = Instant::now();
             let result = self
-                .load_when_there_is_room(version, &source, purpose)
+                .load_when_there_is_room(version, &source, purpose, &is_needed)
                 .await;
             rereads += 1;
             match &result {
@@ -161,6 +174,7 @@ impl Loader {
                 {
                     continue;
                 }
+                Err(error) if error.cause == Cause::Unwanted => {}
                 Err(error) => record_failure(version, source, purpose, error, started.elapsed()),
             }
             return result;
@@ -181,10 +195,14 @@ impl Loader {
         version: &Arc<Version>,
         source: &Arc<Source>,
         purpose: Purpose,
+        is_needed: &(dyn Fn() -> bool + Sync),
     ) -> Result<Handle> {
         let mut first_tried = None;
         loop {
             let exclusive = self.room.exclusive().await;
+            if !is_needed() {
+                return Err(Error::timed_out().caused_by(Cause::Unwanted));
+            }
             let first_tried = *first_tried.get_or_insert_with(Instant::now);
             let result = self.attempt(version, source, purpose, &exclusive).await;
             drop(exclusive);
@@ -227,10 +245,10 @@ fn record_failure(
     let is_repeat = (state.failure.as_ref())
         .is_some_and(|(files, earlier)| *files == source && earlier.reason == error.reason);
     let is_news = match purpose {
-        Purpose::Request(_) => error.reason != Reason::InvalidInput,
+        Purpose::Request(None) => error.reason != Reason::InvalidInput,
         Purpose::Eager => error.cause != Cause::Crowded,
         Purpose::Succeed(_) => !is_repeat,
-        Purpose::Spread(_) => error.is_lasting(),
+        Purpose::Request(Some(_)) | Purpose::Spread(_) => error.is_lasting(),
     };
     if is_news {
         state.failure = Some((source, error.clone()));

@@ -15,17 +15,21 @@ use crate::{Error, Reason, Request, Result, Sequence, SequenceId, Session, Terms
 impl Pool {
     /// Admits a request to its model's queue, and loads the model if need be.
     pub async fn begin(&self, target: Target<'_>, terms: Terms<'_>) -> Result<Request> {
-        let version = self.catalog.version(target.model, target.version)?;
-        let seat = async { Ok((self.acquire(&version, target.device).await?, None)) };
-        let mut request = self.admit(&version, terms, seat).await?;
+        let begin = |version: Arc<Version>| async move {
+            let seat = async { Ok((self.acquire(&version, target.device).await?, None)) };
+            self.admit(&version, terms, seat).await
+        };
+        let mut request = self.on_version(target.model, target.version, begin).await?;
         request.may_move = target.device.is_none();
         Ok(request)
     }
 
     pub async fn open_session(&self, target: Target<'_>) -> Result<Session> {
-        let version = self.catalog.version(target.model, target.version)?;
-        let opened = self.start_session(&version, target.device, None).await;
-        let (replica, turn) = opened.map_err(|error| error.in_model(target.model))?;
+        let open = |version: Arc<Version>| async move {
+            let opened = self.start_session(&version, target.device, None).await;
+            opened.map_err(|error| error.in_model(target.model))
+        };
+        let (replica, turn) = self.on_version(target.model, target.version, open).await?;
         Ok(Session {
             live: turn.session.clone(),
             device: replica.device.name().into(),
@@ -37,6 +41,11 @@ impl Pool {
         self.resume(&session.live, terms).await
     }
 
+    /// Ends a sequence, if there is one. A start that is refused for any reason must not leave it.
+    pub fn forget_sequence(&self, model: &str, id: &SequenceId) {
+        self.loader.room.sessions.forget(model, id);
+    }
+
     pub async fn begin_in_sequence(
         &self,
         target: Target<'_>,
@@ -44,15 +53,18 @@ impl Pool {
         terms: Terms<'_>,
     ) -> Result<Request> {
         let mut request = if sequence.start {
-            let version = self.catalog.version(target.model, target.version)?;
-            let start = async {
-                let (replica, mut turn) = self
-                    .start_session(&version, target.device, Some(&sequence.id))
-                    .await?;
-                turn.ends_with = Some("its first call failed");
-                Ok((replica, Some(turn)))
+            self.forget_sequence(target.model, &sequence.id);
+            let begin = |version: Arc<Version>| async move {
+                let start = async {
+                    let (replica, mut turn) = self
+                        .start_session(&version, target.device, Some(&sequence.id))
+                        .await?;
+                    turn.ends_with = Some("its first call failed");
+                    Ok((replica, Some(turn)))
+                };
+                self.admit(&version, terms, start).await
             };
-            self.admit(&version, terms, start).await?
+            self.on_version(target.model, target.version, begin).await?
         } else {
             let live = match self.loader.room.sessions.find(target.model, &sequence.id) {
                 Ok(live) => live,

@@ -19,7 +19,7 @@ use crate::replica::Handle;
 use crate::room::Room;
 use crate::session_table::SessionTable;
 use crate::version::Version;
-use crate::{Description, Engine, PoolOptions, Repository, Result, lock};
+use crate::{Description, Engine, Error, PoolOptions, Reason, Repository, Result, lock};
 
 /// The model that a request or a session is for. Whatever it leaves out, the pool chooses.
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,7 +85,8 @@ impl Pool {
     /// Loads the default version of each model that fits. One that fails is logged and left out.
     pub async fn load_all(&self) {
         for model in self.catalog.all() {
-            let _ = self.loader.obtain(&model.default, Purpose::Eager).await;
+            let load = |version| async move { self.loader.obtain(&version, Purpose::Eager).await };
+            let _ = self.on_version(&model.default.name, None, load).await;
         }
     }
 
@@ -95,21 +96,25 @@ impl Pool {
         model: &str,
         version: Option<u64>,
     ) -> Result<(u64, Arc<Description>)> {
-        let version = self.catalog.version(model, version)?;
-        let loaded = lock(&version.state)
-            .replicas
-            .first()
-            .map(|replica| replica.description.clone());
-        let description = match loaded {
-            Some(description) => description,
-            None => self
-                .loader
-                .acquire(&version, None)
-                .await?
-                .description
-                .clone(),
+        let describe = |version: Arc<Version>| async move {
+            let loaded = (lock(&version.state).replicas.first()).map(|r| r.description.clone());
+            let description = match loaded {
+                Some(description) => description,
+                None => self.acquire(&version, None).await?.description.clone(),
+            };
+            Ok((version.number, description))
         };
-        Ok((version.number, description))
+        self.on_version(model, version, describe).await
+    }
+
+    /// Whether a request would be served, as far as is known without a load. A model that was unloaded
+    /// on request is not ready until it is loaded again.
+    pub fn is_ready(&self, model: &str, version: Option<u64>) -> bool {
+        self.catalog.version(model, version).is_ok_and(|version| {
+            let state = lock(&version.state);
+            let can_load = state.source.is_some() && state.lasting_failure().is_none();
+            !state.replicas.is_empty() || (can_load && !state.is_unloaded)
+        })
     }
 
     /// Takes up the model's files as they are now, without waiting for a poll, and loads it.
@@ -123,7 +128,12 @@ impl Pool {
             refreshed?;
         }
         let version = version?;
-        let _replica = self.acquire(&version, target.device).await?;
+        let mut _replica = self.acquire(&version, target.device).await?;
+        // That may have joined a load of the earlier files.
+        if lock(&version.state).is_stale() {
+            (self.loader.obtain(&version, Purpose::Succeed(version.id))).await?;
+            _replica = self.acquire(&version, target.device).await?;
+        }
         self.model_status(target.model, version.number)
     }
 
@@ -134,9 +144,46 @@ impl Pool {
             Some(_) => vec![self.catalog.version(model, version)?],
             None => self.catalog.model(model)?.versions.into_values().collect(),
         };
+        for version in &versions {
+            self.catalog.give_way(version);
+            lock(&version.state).is_unloaded = true;
+        }
         let replicas = versions.iter().flat_map(|version| version.retire(|_| true));
         self.loader.room.free(replicas.collect()).await;
         Ok(())
+    }
+
+    /// Does `work` on a version. If none is named and the default proves unable to load, the one that
+    /// takes its place is tried. If none can, the error is the first one's.
+    async fn on_version<T, F: Future<Output = Result<T>>>(
+        &self,
+        model: &str,
+        number: Option<u64>,
+        work: impl Fn(Arc<Version>) -> F,
+    ) -> Result<T> {
+        let (mut tried, mut first_error) = (Vec::new(), None);
+        loop {
+            let version = self.catalog.version(model, number)?;
+            if tried.contains(&version.id)
+                && let Some(error) = first_error
+            {
+                return Err(error);
+            }
+            match work(version.clone()).await {
+                Err(error) if number.is_none() && version.cannot_load() => {
+                    // A version that has gone explains nothing about the others.
+                    if first_error
+                        .as_ref()
+                        .is_none_or(|e: &Error| e.reason == Reason::ModelNotFound)
+                    {
+                        first_error = Some(error);
+                    }
+                    tried.push(version.id);
+                    self.catalog.pass_over(&version, &self.loader).await;
+                }
+                result => return result,
+            }
+        }
     }
 
     async fn acquire(&self, version: &Arc<Version>, device: Option<&str>) -> Result<Handle> {

@@ -157,3 +157,57 @@ async fn a_device_that_the_build_lacks_or_that_is_named_twice_is_refused() {
         assert_refused(pool.map(drop), reason, part);
     }
 }
+
+#[tokio::test]
+async fn a_load_whose_callers_all_left_before_its_turn_is_dropped() {
+    let (first, second) = (Probe::new(), Probe::new());
+    let slow = format!("fake block_load=1 probe={}", first.id);
+    let late = format!("fake scale=2 probe={}", second.id);
+    let folder = Folder::with(&[
+        ("slow.pte", &slow),
+        ("late.pte", &late),
+        ("last.pte", "fake"),
+    ]);
+    let pool = folder.pool().await;
+
+    let blocked = start(&pool, "slow", &[1.0]).await;
+    first.until_blocked().await;
+    let left = start(&pool, "late", &[1.0]).await;
+    left.abort();
+    assert!(left.await.is_err());
+    first.release();
+    blocked.await.unwrap().unwrap();
+    call(&pool, "last", 1.0).await.unwrap();
+
+    assert_eq!(second.loads.load(SeqCst), 0);
+    assert_eq!(call(&pool, "late", 1.0).await, Ok(2.0));
+}
+
+#[tokio::test]
+async fn asking_whether_a_model_is_ready_loads_nothing() {
+    let folder = Folder::with(&[("m.pte", "fake")]);
+    let pool = folder.pool().await;
+    assert!(pool.is_ready("m", None) && placed(&pool).is_empty());
+
+    pool.unload("m", None).await.unwrap();
+    assert!(!pool.is_ready("m", None));
+    call(&pool, "m", 1.0).await.unwrap();
+    assert!(pool.is_ready("m", None));
+}
+
+#[tokio::test]
+async fn a_pin_to_a_small_device_is_no_fault_of_the_model() {
+    let folder = Folder::with(&[("m.pte", "fake weights=5000")]);
+    let pool = folder
+        .pool_with(devices(&["sim:0,memory=1000", "cpu"]))
+        .await;
+    call(&pool, "m", 1.0).await.unwrap();
+
+    let pinned = Target {
+        device: Some("sim:0"),
+        ..model("m")
+    };
+    let refused = call_with(&pool, pinned, vec![1.0]).await;
+    assert_refused(refused, Reason::DeviceLimit, "sim:0 is out of memory");
+    assert_eq!(pool.models()[0].statistics.failed_loads.count, 0);
+}

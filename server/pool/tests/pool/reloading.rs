@@ -334,3 +334,64 @@ async fn the_pool_polls_by_itself_unless_that_is_turned_off() {
         assert_eq!(pool.has_model("m"), found);
     }
 }
+
+#[tokio::test]
+async fn a_server_that_starts_beside_a_damaged_version_serves_the_one_before() {
+    let folder = Folder::with(&[("m/1/model.pte", "fake scale=1"), ("m/2/model.pte", "junk")]);
+    let pool = folder.pool().await;
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(1.0));
+    settle(&pool).await;
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(1.0));
+
+    folder.write("m/2/model.pte", "fake scale=2");
+    settle(&pool).await;
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+}
+
+#[tokio::test]
+async fn a_rollout_between_polls_finds_the_new_version() {
+    let folder = Folder::with(&[
+        ("m/1/model.pte", "fake scale=1"),
+        ("m/model.toml", "versions = { latest = 1 }"),
+    ]);
+    let pool = folder.pool().await;
+    folder.write("m/2/model.pte", "fake scale=2");
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+}
+
+#[tokio::test]
+async fn a_load_call_outlasts_a_load_of_the_earlier_files() {
+    let probe = Probe::new();
+    let old = format!("fake scale=1 block_load=1 probe={}", probe.id);
+    let folder = Folder::with(&[("m.pte", &old)]);
+    let pool = folder.pool().await;
+    let first = start(&pool, "m", &[1.0]).await;
+    probe.until_blocked().await;
+
+    folder.write("m.pte", "fake scale=2");
+    let meanwhile = async {
+        // An update takes its turn after the load call's own.
+        pool.poll().await.unwrap();
+        probe.release();
+    };
+    tokio::join!(pool.load(model("m")), meanwhile).0.unwrap();
+    first.await.unwrap().unwrap();
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+}
+
+#[tokio::test]
+async fn unloading_lets_a_version_that_did_not_fit_beside_it_take_over() {
+    let folder = Folder::with(&[("m/1/model.pte", "fake scale=1 weights=600")]);
+    let options = PoolOptions {
+        memory_wait: std::time::Duration::ZERO,
+        ..devices(&["cpu,memory=1000"])
+    };
+    let pool = folder.pool_with(options).await;
+    call(&pool, "m", 1.0).await.unwrap();
+    folder.write("m/2/model.pte", "fake scale=2 weights=600");
+    settle(&pool).await;
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(1.0));
+
+    pool.unload("m", Some(1)).await.unwrap();
+    assert_eq!(call(&pool, "m", 1.0).await, Ok(2.0));
+}

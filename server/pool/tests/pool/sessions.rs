@@ -185,3 +185,27 @@ async fn sessions_have_a_cap_and_an_idle_timeout() {
     );
     assert_eq!(used(&pool), 0);
 }
+
+#[tokio::test]
+async fn a_start_that_is_refused_at_the_door_still_ends_the_old_sequence() {
+    let folder = Folder::with(&[("m.pte", SUM)]);
+    let pool = folder.pool().await;
+    step(pool.clone(), "s", 1.0).await.unwrap();
+
+    let (id, start, end) = (SequenceId::Number(7), true, false);
+    let absent = Target {
+        version: Some(9),
+        ..model("m")
+    };
+    let sequence = Sequence { id, start, end };
+    assert!(
+        pool.begin_in_sequence(absent, &sequence, Terms::default())
+            .await
+            .is_err()
+    );
+    assert_refused(
+        step(pool, "", 1.0).await,
+        Reason::SessionLost,
+        "no sequence 7",
+    );
+}

@@ -79,8 +79,8 @@ fn write_device(device: &DeviceStatus) -> pb::Device {
         backend: descriptor.backend.clone(),
         description: device.description.clone(),
         priority: descriptor.priority,
-        memory_limit_bytes: descriptor.limit.get().try_into().unwrap_or(i64::MAX),
-        memory_used_bytes: device.usage.total().get() as i64,
+        memory_limit_bytes: descriptor.limit.get(),
+        memory_used_bytes: device.usage.total().get(),
         simulated: descriptor.is_simulated(),
     }
 }
@@ -105,8 +105,8 @@ async fn execute(
         model: model_ref(request.model().into(), request.version()),
         device: request.device().into(),
         timing: Some(pb::Timing {
-            queue_nanos: reply.queue.as_nanos() as i64,
-            compute_nanos: reply.compute.as_nanos() as i64,
+            queue_nanos: reply.queue.as_nanos() as u64,
+            compute_nanos: reply.compute.as_nanos() as u64,
             batch_size: reply.batch_size as u32,
         }),
         profile: profile.collect(),
@@ -172,7 +172,7 @@ impl ModelService for Native {
                 .filter(|device| device.runs_models)
                 .map(write_device)
                 .collect(),
-            max_message_bytes: self.0.message_limit.bytes() as i64,
+            max_message_bytes: self.0.message_limit.bytes() as u64,
         }))
     }
 }

@@ -79,14 +79,18 @@ impl V2 {
         message: pb::ModelInferRequest,
         timeout: Option<Duration>,
     ) -> Result<pb::ModelInferResponse> {
-        let (pool, mut asked) = (&self.0.pool, parameters::read(&message.parameters)?);
+        let (pool, sequence) = (&self.0.pool, parameters::sequence(&message.parameters)?);
+        if let Some(sequence) = sequence.as_ref().filter(|sequence| sequence.start) {
+            pool.forget_sequence(model, &sequence.id);
+        }
+        let mut asked = parameters::read(&message.parameters)?;
         asked.terms.timeout = asked.terms.timeout.into_iter().chain(timeout).min();
         let target = Target {
             model,
             version: read_version(&message.model_version)?,
             device: asked.device,
         };
-        let mut request = match &asked.sequence {
+        let mut request = match &sequence {
             Some(sequence) => {
                 pool.begin_in_sequence(target, sequence, asked.terms)
                     .await?
@@ -163,10 +167,8 @@ impl GrpcInferenceService for V2 {
         request: Request<pb::ModelReadyRequest>,
     ) -> Result<Response<pb::ModelReadyResponse>, Status> {
         let message = request.into_inner();
-        let ready = match read_version(&message.version) {
-            Ok(version) => self.0.pool.describe(&message.name, version).await.is_ok(),
-            Err(_) => false,
-        };
+        let ready = read_version(&message.version)
+            .is_ok_and(|version| self.0.pool.is_ready(&message.name, version));
         Ok(Response::new(pb::ModelReadyResponse { ready }))
     }
 

@@ -19,12 +19,10 @@ type Parameters = BTreeMap<String, InferParameter>;
 pub(super) struct Asked<'a> {
     pub(super) device: Option<&'a str>,
     pub(super) terms: Terms<'a>,
-    pub(super) sequence: Option<Sequence>,
 }
 
 pub(super) fn read(parameters: &Parameters) -> Result<Asked<'_>> {
     let mut asked = Asked::default();
-    let (mut id, mut start, mut end) = (None, false, false);
     for (key, parameter) in parameters {
         let value = parameter.parameter_choice.as_ref();
         let expected = |kind| Error::invalid(format!("the parameter {key} must be {kind}"));
@@ -46,19 +44,7 @@ pub(super) fn read(parameters: &Parameters) -> Result<Asked<'_>> {
                 };
             }
 
-            // Stock clients send 0 or nothing for a request outside any sequence.
-            ("sequence_id", Some(StringParam(text))) => {
-                id = unless_empty(text).map(|text| SequenceId::Text(text.into()));
-            }
-            ("sequence_id", _) => {
-                let number =
-                    count(value).ok_or_else(|| expected("an integer, 0 or more, or a string"))?;
-                id = (number != 0).then_some(SequenceId::Number(number));
-            }
-            ("sequence_start", Some(&BoolParam(flag))) => start = flag,
-            ("sequence_end", Some(&BoolParam(flag))) => end = flag,
-            ("sequence_start" | "sequence_end", _) => return Err(expected("a bool")),
-
+            ("sequence_id" | "sequence_start" | "sequence_end", _) => {}
             // It concerns streams alone.
             ("triton_enable_empty_final_response", _) => {}
             _ => {
@@ -70,13 +56,37 @@ pub(super) fn read(parameters: &Parameters) -> Result<Asked<'_>> {
             }
         }
     }
+    Ok(asked)
+}
 
+/// The parameters that [`read`] passes over.
+pub(super) fn sequence(parameters: &Parameters) -> Result<Option<Sequence>> {
+    let value = |key: &str| Some(parameters.get(key)?.parameter_choice.as_ref());
+    let expected = |key, kind| Error::invalid(format!("the parameter {key} must be {kind}"));
+    let flag = |key| match value(key) {
+        None => Ok(false),
+        Some(Some(&BoolParam(flag))) => Ok(flag),
+        Some(_) => Err(expected(key, "a bool")),
+    };
+    let (start, end) = (flag("sequence_start")?, flag("sequence_end")?);
+
+    // Stock clients send 0 or nothing for a request outside any sequence.
+    let id = match value("sequence_id") {
+        None => None,
+        Some(Some(StringParam(text))) => {
+            unless_empty(text).map(|text| SequenceId::Text(text.into()))
+        }
+        Some(other) => {
+            let kind = "an integer, 0 or more, or a string";
+            let number = count(other).ok_or_else(|| expected("sequence_id", kind))?;
+            (number != 0).then_some(SequenceId::Number(number))
+        }
+    };
     if id.is_none() && (start || end) {
         let message = "sequence_start and sequence_end need a sequence_id that is not 0 or empty";
         return Err(Error::invalid(message));
     }
-    asked.sequence = id.map(|id| Sequence { id, start, end });
-    Ok(asked)
+    Ok(id.map(|id| Sequence { id, start, end }))
 }
 
 fn count(value: Option<&ParameterChoice>) -> Option<u64> {

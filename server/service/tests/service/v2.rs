@@ -278,6 +278,13 @@ async fn only_a_model_that_loads_is_ready() {
         ("fake", "other", false),
     ] {
         let mut server = Running::start(&[("model.pte", program)], &[("load", "lazy")]).await;
+        let _ = server
+            .v2
+            .model_metadata(pteron_proto::inference::ModelMetadataRequest {
+                name: name.into(),
+                version: String::new(),
+            })
+            .await;
         let request = ModelReadyRequest {
             name: name.into(),
             version: String::new(),
