@@ -12,7 +12,7 @@ use pteron_graph::{MethodMeta, ValueMeta};
 use pteron_runtime::{Device, DeviceOptions, LoadOptions, Prepared};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
-/// `fuzz/run` lets the process allocate a few times this at once, and no more.
+/// `.fuzz/run` lets the process allocate a few times this at once, and no more.
 const CAP: usize = 8 << 20;
 
 /// A call is cancelled after this, as a client's deadline would have it.
