@@ -139,7 +139,9 @@ pub(crate) fn main(args: Args) -> Result<()> {
         tracing::warn!(variable, "ignored a variable that is no setting");
     }
 
-    let runtime = crate::async_runtime(pteron_devices::host_threads().min(MAX_IO_THREADS))?;
+    // I/O threads wake one another, and each one that wakes stalls a compute thread.
+    let io_threads = (pteron_devices::host_threads() / 2).clamp(1, MAX_IO_THREADS);
+    let runtime = crate::async_runtime(io_threads)?;
     let result = runtime.block_on(serve(config));
 
     // A load that nobody waits for any more must not hold the exit up.

@@ -112,12 +112,8 @@ pub(crate) async fn batching(models: &Path, table: &mut Table) -> Result<()> {
 /// Capacity and ten times that take turns, with and without a deadline on each call.
 pub(crate) async fn overload(models: &Path, table: &mut Table) -> Result<()> {
     let inputs = tokens(128)?;
-    let second = Some(Duration::from_secs(1));
-    for (deadline, apart) in [(None, true), (second, true), (second, false)] {
-        let server = match apart {
-            true => Server::start_apart(models, &["--load", "lazy"]).await?,
-            false => Server::start(models, &["--load", "lazy"]).await?,
-        };
+    for deadline in [None, Some(Duration::from_secs(1))] {
+        let server = Server::start(models, &["--load", "lazy"]).await?;
         let module = server.client.module("minilm");
         module.forward(inputs.clone()).await?;
         let hurried = deadline.map_or(module.clone(), |time| module.clone().with_timeout(time));
@@ -150,13 +146,6 @@ pub(crate) async fn overload(models: &Path, table: &mut Table) -> Result<()> {
         let ([good, peak], share) = medians(&rounds, Report::throughput);
         let value = format!("{good:.1} of {peak:.1} calls/s: {:.0}%", 100.0 * share);
         let figure = format!("Answered at ten times capacity, {kind}");
-        if !apart {
-            table.note(
-                &format!("{figure}, sharing all cores with the generator"),
-                value,
-            );
-            continue;
-        }
         table.check(&figure, value, "90% or more", share >= 0.9);
 
         let (first, last) = (resident[0], resident[resident.len() - 1]);

@@ -9,8 +9,6 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, ensure};
 use pteron_client::Client;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_pteron");
-
 pub(crate) struct Server {
     child: Child,
     pub(crate) client: Client,
@@ -20,19 +18,8 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn start(repository: &Path, flags: &[&str]) -> Result<Self> {
-        Self::spawn(Command::new(BINARY), repository, flags).await
-    }
-
-    /// On half of the cores, which leaves the others to the load generator.
-    pub(crate) async fn start_apart(repository: &Path, flags: &[&str]) -> Result<Self> {
-        let last = (thread::available_parallelism()?.get() / 2).saturating_sub(1);
-        let mut command = Command::new("taskset");
-        command.args(["--cpu-list", &format!("0-{last}"), BINARY]);
-        Self::spawn(command, repository, flags).await
-    }
-
-    async fn spawn(mut command: Command, repository: &Path, flags: &[&str]) -> Result<Self> {
         let started = Instant::now();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pteron"));
         command.arg("serve").arg(repository).args(flags);
         command.args(["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
         let mut child = command.stderr(Stdio::piped()).spawn()?;
