@@ -341,10 +341,7 @@ fn occupant(replica: &Arc<Replica>, spared: Option<VersionId>) -> Occupant {
             .replicas
             .iter()
             .any(|other| Arc::ptr_eq(other, replica));
-        (
-            is_routed,
-            state.source.is_some() && state.lasting_failure().is_none(),
-        )
+        (is_routed, state.can_load())
     });
     let activity = replica.activity();
     let occupation = match () {

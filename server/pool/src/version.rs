@@ -48,6 +48,11 @@ impl VersionState {
         (*source == self.source && error.is_lasting()).then_some(error)
     }
 
+    /// Whether its files are there, and not known to fail.
+    pub(crate) fn can_load(&self) -> bool {
+        self.source.is_some() && self.lasting_failure().is_none()
+    }
+
     /// Whether what is loaded comes from files that have since been replaced.
     pub(crate) fn is_stale(&self) -> bool {
         let loaded = self.replicas.first().map(|replica| &replica.source);
@@ -116,7 +121,7 @@ impl Version {
     /// Whether it is not loaded, and its files have gone or are known not to load.
     pub(crate) fn cannot_load(&self) -> bool {
         let state = lock(&self.state);
-        state.replicas.is_empty() && (state.source.is_none() || state.lasting_failure().is_some())
+        state.replicas.is_empty() && !state.can_load()
     }
 
     /// Turns new requests away from the replicas that `which` picks. Each is freed once it has been

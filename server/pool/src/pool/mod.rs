@@ -112,8 +112,7 @@ impl Pool {
     pub fn is_ready(&self, model: &str, version: Option<u64>) -> bool {
         self.catalog.version(model, version).is_ok_and(|version| {
             let state = lock(&version.state);
-            let can_load = state.source.is_some() && state.lasting_failure().is_none();
-            !state.replicas.is_empty() || (can_load && !state.is_unloaded)
+            !state.replicas.is_empty() || (state.can_load() && !state.is_unloaded)
         })
     }
 
