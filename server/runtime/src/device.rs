@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use pteron_devices::{Account, ByteCount};
-use pteron_graph::{MethodMeta, Program, Result};
+use pteron_graph::{Error, MethodMeta, Program, Result};
 use pteron_tensor::EValue;
 
-use crate::{Precision, Transfers};
+use crate::{Decoder, Precision, Transfers, Turn};
 
 /// Something that runs programs.
 pub trait Device: Send + Sync {
@@ -59,6 +59,8 @@ pub struct LoadOptions {
     /// The most calls in one batch. 1 turns batching off.
     pub max_batch: usize,
     pub precision: Precision,
+    /// Whether to compile the program as a [`Decoder`] too.
+    pub text: bool,
 }
 
 impl Default for LoadOptions {
@@ -66,6 +68,7 @@ impl Default for LoadOptions {
         Self {
             max_batch: 64,
             precision: Precision::F32,
+            text: false,
         }
     }
 }
@@ -102,6 +105,11 @@ pub trait Model: Send + Sync {
 
     /// How often a call's shapes or values have fitted none of the plans at hand.
     fn guard_misses(&self) -> u64;
+
+    /// The model as a generator of text, or why it is none. See [`LoadOptions::text`].
+    fn decoder(&self) -> Result<&dyn Decoder> {
+        Err(Error::unsupported("this device generates no text"))
+    }
 }
 
 pub enum Prepared {
@@ -187,6 +195,19 @@ pub trait Lane {
         state: Option<&mut dyn State>,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<(Vec<EValue>, Vec<StepTime>)>;
+
+    /// Adds each turn's tokens to its conversation, in one pass over the weights. Returns the next token of
+    /// each turn that has a [`Sampling`](crate::Sampling). All conversations must be of one model.
+    ///
+    /// A turn's result depends neither on the other turns nor on how its conversation was cut into
+    /// turns. Room that was not reserved is leased here. After an error, every length is as it was.
+    fn step(
+        &mut self,
+        _turns: &mut [Turn<'_>],
+        _cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Option<u32>>> {
+        Err(Error::unsupported("this device generates no text"))
+    }
 
     /// Gives the arena back, so that its memory can serve something else.
     fn shrink(&mut self);

@@ -10,6 +10,7 @@ mod backend;
 mod batching;
 mod device;
 mod executor;
+mod generation;
 mod lane;
 mod method;
 mod model;
@@ -28,6 +29,7 @@ pub use device::{
     Prepared, State, StepTime,
 };
 pub use executor::Executor;
+pub use generation::{Conversation, Decoder, DecoderLimits, Sampling, Turn};
 pub use precision::Precision;
 pub use registry::{BackendEntry, CacheOptions, DeviceOptions, Opened, Registry};
 pub use transfers::{TransferCount, Transfers};

@@ -142,6 +142,7 @@ impl Trial {
         let options = LoadOptions {
             max_batch: 1,
             precision,
+            text: false,
         };
         let model = device.load(self.clone(), account.clone(), &options)?;
         let call = || model.specialize(0, &self.inputs);

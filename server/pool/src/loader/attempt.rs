@@ -258,6 +258,7 @@ impl Loader {
         let options = LoadOptions {
             max_batch: parsed.settings.max_batch.unwrap_or(self.options.max_batch),
             precision: parsed.settings.precision,
+            text: false,
         };
 
         let (device, program, account) = (
