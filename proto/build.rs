@@ -4,10 +4,11 @@ use std::{env, fs};
 
 use prost::Message;
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     "inference/inference.proto",
     "pteron/v1/admin.proto",
     "pteron/v1/pteron.proto",
+    "pteron/v1/text.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -166,12 +166,12 @@ fn kind_from_detail(detail: pb::ErrorDetail) -> Option<ErrorKind> {
 
     Some(match detail.reason() {
         Reason::Unspecified => return None,
-        Reason::InvalidInput => ErrorKind::InvalidInput,
+        Reason::InvalidInput | Reason::PromptTooLong => ErrorKind::InvalidInput,
         Reason::ModelNotFound => ErrorKind::ModelNotFound,
         Reason::MethodNotFound => ErrorKind::MethodNotFound,
         Reason::DeviceNotFound => ErrorKind::DeviceNotFound,
         Reason::DamagedModel => ErrorKind::DamagedModel,
-        Reason::Unsupported => ErrorKind::Unsupported,
+        Reason::Unsupported | Reason::NotATextModel => ErrorKind::Unsupported,
         Reason::QueueFull => ErrorKind::QueueFull,
         Reason::DeviceLimit => ErrorKind::DeviceLimit,
         Reason::MessageTooLarge => ErrorKind::MessageTooLarge,

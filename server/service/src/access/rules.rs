@@ -51,6 +51,10 @@ pub(crate) fn for_grpc(path: &str) -> Option<Need> {
             "DescribeRuntime" => Need::Credential,
             _ => return None,
         },
+        "pteron.v1.TextService" => match method {
+            "Generate" | "RunConversation" => Need::Infer,
+            _ => return None,
+        },
         "pteron.v1.AdminService" => match method {
             "ListModels" => Need::Credential,
             "GetStatus" => Need::Monitor,

@@ -119,6 +119,7 @@ fn model(model: ModelStatus) -> pb::ModelStatus {
         problem: model.problem.unwrap_or_default(),
         replicas: model.replicas.into_iter().map(replica).collect(),
         waiting: model.waiting as u64,
+        ..Default::default()
     }
 }
 

@@ -46,6 +46,7 @@ impl Native {
             stateful: description.stateful,
             fingerprint: description.fingerprint,
             default_method: default.map_or(String::new(), |at| methods[at].name.clone()),
+            text: None,
         })
     }
 }
