@@ -13,10 +13,7 @@ use crate::rewrite::Rewriter;
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let mut builder = Builder::with_symbols(graph.symbols().clone());
     let calls = builder.call_count();
-    let mut batcher = Batcher {
-        g: Rewriter::new(builder),
-        calls,
-    };
+    let mut batcher = Batcher::new(builder, calls);
 
     let mut renamed: Vec<Operand> = Vec::new();
     for (_, node) in graph.nodes() {
@@ -34,7 +31,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 #[derive(Clone, Copy)]
-enum Operand {
+pub(crate) enum Operand {
     /// The same in every call, and so without the new axis.
     Shared(Value),
     Stacked(Value),
@@ -50,13 +47,18 @@ impl Operand {
     }
 }
 
-struct Batcher {
-    g: Rewriter,
-    calls: Dim,
+pub(crate) struct Batcher {
+    pub(crate) g: Rewriter,
+    pub(crate) calls: Dim,
 }
 
 impl Batcher {
-    fn add(&mut self, node: &Node, inputs: &[Operand]) -> Result<Operand> {
+    pub(crate) fn new(builder: Builder, calls: Dim) -> Self {
+        let g = Rewriter::new(builder);
+        Self { g, calls }
+    }
+
+    pub(crate) fn add(&mut self, node: &Node, inputs: &[Operand]) -> Result<Operand> {
         let shared: Result<Vec<_>> = inputs.iter().map(|x| x.weight()).collect();
         match (&node.op, shared) {
             (Op::State(_) | Op::Store(_), _) => Err(Error::unsupported("it has state")),
@@ -94,7 +96,8 @@ impl Batcher {
                 }
                 return self.merged(node, inputs, ty);
             }
-            (Op::Pool { .. } | Op::Attention(_) | Op::Dequantize(_), _) => {
+            (Op::Pool { .. } | Op::Attention(_) | Op::Dequantize(_), _)
+            | (Op::CachedAttention { .. } | Op::Sample, _) => {
                 let inputs = self.stack_all(inputs)?.into_iter();
                 let inputs = inputs.map(|x| self.merge(x)).collect::<Result<_>>()?;
                 return self.merged(node, inputs, ty);
@@ -108,7 +111,7 @@ impl Batcher {
         [std::slice::from_ref(&self.calls), shape].concat()
     }
 
-    fn stack(&mut self, x: Operand) -> Result<Value> {
+    pub(crate) fn stack(&mut self, x: Operand) -> Result<Value> {
         match x {
             Operand::Stacked(x) => Ok(x),
             Operand::Shared(x) => {
@@ -216,7 +219,7 @@ fn shifted(op: &Op) -> Op {
         Op::Const(_) | Op::Size(_) | Op::Iota => {}
         Op::State(_) | Op::Store(_) | Op::Read(_) | Op::If(_) => {}
         Op::Conv { .. } | Op::QConv { .. } | Op::Pool { .. } => {}
-        Op::Attention(_) | Op::Dequantize(_) => {}
+        Op::Attention(_) | Op::Dequantize(_) | Op::CachedAttention { .. } | Op::Sample => {}
     }
     op
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod decoder;
 mod layout;
 mod passes;
 mod pattern;
@@ -15,6 +16,7 @@ mod target;
 use pteron_graph::{Error, Graph, Result};
 use pteron_tensor::Tensor;
 
+pub use decoder::{DecoderInput, DecoderSizes};
 pub use layout::Layout;
 pub use passes::optimize;
 pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View, Work, Workload};
@@ -28,18 +30,23 @@ pub struct Compiled {
     /// The plan for inputs and outputs that are stacked along a new first axis, or why there is none.
     /// Its symbols are those of `single`, and then the number of calls.
     pub batched: Result<Plan>,
-    /// What [`Storage::Constant`] refers to in both plans. They come apart from the plans so that one
+    /// The plan for a step of many conversations, or why there is none. See [`DecoderInput`].
+    pub decoder: Result<(Plan, DecoderSizes)>,
+    /// What [`Storage::Constant`] refers to in all plans. They come apart from the plans so that one
     /// can be freed once the backend has its own form of it.
     pub constants: Vec<Tensor>,
 }
 
+/// `context` asks for a decoder's plan, for up to that many positions.
 pub fn compile(
     graph: &Graph,
     target: &Target,
     batching: bool,
+    context: Option<usize>,
     budget: Budget<'_>,
 ) -> Result<Compiled> {
-    let graph = optimize(graph, target, budget)?;
+    let prepared = passes::prepare(graph, target, budget)?;
+    let graph = passes::finish(&prepared)?;
     let mut constants = plan::Constants::default();
     let single = plan::schedule(&graph, target, &mut constants, budget)?;
 
@@ -48,8 +55,18 @@ pub fn compile(
         true => batch::run(&graph),
         false => Err(Error::unsupported("batching is off")),
     };
+    let context = context.ok_or_else(|| Error::unsupported("no decoder was asked for"));
+    let decoder = context.and_then(|context| {
+        let (graph, sizes) = decoder::run(&prepared, context)?;
+        let graph = passes::finish(&graph)?;
+        Ok((
+            plan::schedule(&graph, target, &mut constants, budget)?,
+            sizes,
+        ))
+    });
     Ok(Compiled {
         single,
+        decoder,
         batched: batched.and_then(|graph| plan::schedule(&graph, target, &mut constants, budget)),
         constants: constants.tensors,
     })

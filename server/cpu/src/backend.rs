@@ -207,6 +207,7 @@ impl Launch {
             inputs,
             arena,
             state,
+            pages,
         }: &mut Memories<'_, Cpu>,
     ) -> Result<()> {
         let [arena, state] = [arena, state].map(|block| block.as_deref_mut().unwrap_or_default());
@@ -229,6 +230,9 @@ impl Launch {
             } else {
                 in_arena
             },
+            pages: &mut pages
+                .iter_mut()
+                .map(|page| page.as_deref_mut().unwrap_or_default()),
             scratch: &mut scratch[..self.routine.scratch_size],
             threads,
         })

@@ -11,6 +11,7 @@ pub(crate) struct Context<'a> {
     /// From the output's first element to its last.
     pub(crate) output: &'a mut [u8],
     pub(crate) scratch: &'a mut [u8],
+    pub(crate) pages: &'a mut dyn Iterator<Item = &'a mut [u8]>,
     pub(crate) threads: &'a ThreadGroup,
 }
 

@@ -128,6 +128,7 @@ impl Backend for Cuda {
 
         let mut kit = Kit::new(precision);
         let binders = plans.iter().map(|plan| {
+            kit.is_decoder = plan.is_decoder();
             let steps = plan.steps().iter();
             steps.map(|step| steps::choose(step, &mut kit)).collect()
         });
@@ -228,6 +229,11 @@ impl Backend for Cuda {
 
     fn inputs_size(&self, inputs: &[Tensor]) -> usize {
         inputs.iter().map(padded_size).sum()
+    }
+
+    fn page_table(&self, pages: &mut dyn Iterator<Item = &Block>) -> Option<Tensor> {
+        let addresses: Vec<_> = pages.map(Block::address).collect();
+        Some(Tensor::from_vec(vec![addresses.len()], addresses))
     }
 
     fn copy_in(&self, lane: &mut Lane, inputs: &[Tensor], block: &mut Block) -> Result<Vec<u64>> {

@@ -40,6 +40,7 @@ impl Bases {
             Base::Input(input) => self.inputs[input],
             Base::Arena => self.arena,
             Base::State => self.state,
+            Base::Pages => self.inputs[self.inputs.len() - 1],
             Base::Fault => self.fault,
             Base::Seed => fastrand::u64(..),
         }

@@ -7,6 +7,8 @@ pub(crate) enum Base {
     Input(usize),
     Arena,
     State,
+    /// The address of each page in a decoder's step, which is its last input.
+    Pages,
     /// Where kernels report a request's bad value.
     Fault,
     /// No address, but a number that is drawn afresh for each launch.

@@ -26,7 +26,9 @@ pub use dim::{Dim, Symbol};
 pub use error::{Error, ErrorKind, Result};
 pub use formula::{BinaryOp, Formula, Term, UnaryOp};
 pub use graph::{Graph, Node, Origin, Type, Value};
-pub use op::{Activation, Attention, Constant, Epilogue, Norm, Op, PoolKind, Reduction, Window};
+pub use op::{
+    Activation, Attention, Constant, Epilogue, Norm, Op, PAGE_TOKENS, PoolKind, Reduction, Window,
+};
 pub use program::{Axis, MethodMeta, Program, StateMeta, TensorMeta, ValueMeta};
 pub use quantization::{Activations, Affine, Quantizer, WeightFormat};
 pub use symbols::{Admission, Branch, Reading, Symbols};

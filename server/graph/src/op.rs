@@ -8,6 +8,9 @@ use pteron_tensor::{Scalar, Tensor};
 
 use crate::{Activations, BinaryOp, Dim, Formula, Quantizer, Symbol, UnaryOp, WeightFormat};
 
+/// The tokens in one page of a conversation's cache.
+pub const PAGE_TOKENS: usize = 32;
+
 /// What a node computes. Nothing broadcasts or promotes implicitly, and the result's shape is the
 /// node's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -115,6 +118,23 @@ pub enum Op {
     },
     Norm(Norm),
     Attention(Attention),
+    /// [`Op::Attention`] of each row's token over its conversation, up to and with itself.
+    ///
+    /// The inputs are `F32` Q, K and V with one token for each of `B` rows, and `I64` `[B, 2]`: the
+    /// number of the conversation's first page, and the token's position. K and V are first written
+    /// to the pages, for all rows. A page holds [`PAGE_TOKENS`] tokens. From `offset` times that many
+    /// floats on, it has each group's keys `[D, PAGE_TOKENS]` and then its values `[PAGE_TOKENS, E]`.
+    ///
+    /// Pages are no tensors, so the reference evaluator runs the graph that this was made from.
+    CachedAttention {
+        scale: Scalar,
+        offset: usize,
+    },
+    /// A token `I64` `[B]` from `F32` logits `[B, V]`, or -1 if they have a NaN or no finite peak.
+    ///
+    /// The second input is `F64` `[B, 4]`: the temperature, top-k, top-p and a number in `[0, 1)`. That
+    /// number picks among the kept tokens in their own order, each as wide as its probability.
+    Sample,
 
     /// `F32` `[N, K]` from stored rows and scales `[N, G]`, each of which serves `K / G` neighbours.
     Dequantize(WeightFormat),

@@ -201,6 +201,14 @@ impl Display for Op {
                 )?;
                 flags(f, &[(norm.weight, "+weight"), (norm.bias, "+bias")])
             }
+            Self::Sample => write!(f, "sample"),
+            Self::CachedAttention { scale, offset } => {
+                write!(
+                    f,
+                    "cached_attention scale={:.4} at={offset}",
+                    scale.to_f64()
+                )
+            }
             Self::Attention(attention) => {
                 write!(f, "attention scale={:.4}", attention.scale.to_f64())?;
                 flags(

@@ -211,6 +211,19 @@ fn fits(op: &Op, inputs: &[Sized], y: &Sized, examples: &[i64]) -> Option<bool> 
                 && y.is(q.dtype, &[batch, queries, heads, width])
                 && (mask.iter()).all(|mask| mask.is(q.dtype, &[batch, heads, queries, keys]))
         }
+        (Op::CachedAttention { .. }, [q, k, v, places]) => {
+            let ([rows, _, heads, depth], [_, _, groups, width]) = (axes(q)?, axes(v)?);
+            (places.is(DType::I64, &[rows, 2]) && heads.checked_rem(groups)? == 0)
+                && q.is(DType::F32, &[rows, 1, heads, depth])
+                && k.is(DType::F32, &[rows, 1, groups, depth])
+                && v.is(DType::F32, &[rows, 1, groups, width])
+                && y.is(DType::F32, &[rows, 1, heads, width])
+        }
+        (Op::Sample, [logits, settings]) => {
+            let [rows, _] = logits.shape[..].try_into().ok()?;
+            (logits.dtype == DType::F32 && settings.is(DType::F64, &[rows, 4]))
+                && y.is(DType::I64, &[rows])
+        }
         _ => false,
     })
 }

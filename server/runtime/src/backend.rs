@@ -77,6 +77,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// The device memory that [`Backend::copy_in`] needs.
     fn inputs_size(&self, inputs: &[Tensor]) -> usize;
 
+    /// Where the pages of a decoder's step are, if its kernels need that as a last input.
+    fn page_table(&self, _: &mut dyn Iterator<Item = &Self::Memory>) -> Option<Tensor> {
+        None
+    }
+
     fn copy_in(
         &self,
         stream: &mut Self::Stream,
@@ -112,6 +117,8 @@ pub struct Memories<'a, B: Backend> {
     pub inputs: &'a B::Inputs,
     pub arena: &'a mut B::Memory,
     pub state: &'a mut B::Memory,
+    /// Those of all conversations in a decoder's step.
+    pub pages: Vec<&'a mut B::Memory>,
 }
 
 /// Why launches stopped.

@@ -2,19 +2,21 @@
 
 use std::any::Any;
 
-use bytes::Bytes;
 use pteron_devices::ByteCount;
-use pteron_graph::Result;
+use pteron_graph::{Error, Result};
 
 /// A model that can continue many conversations in one pass over its weights.
 pub trait Decoder: Send + Sync {
     fn limits(&self) -> &DecoderLimits;
 
+    /// Why the turns of a step run one after another, if they do. Each conversation then leases the
+    /// program's whole state, and the last bits of its logits can depend on how a prompt was cut.
+    fn runs_apart(&self) -> Option<&Error> {
+        None
+    }
+
     /// An empty conversation. It leases nothing, and keeps the model alive.
     fn open(&self) -> Box<dyn Conversation>;
-
-    /// Leases a cache and fills it with what [`Conversation::save`] gave, on any device, for the same program.
-    fn restore(&self, saved: &[u8]) -> Result<Box<dyn Conversation>>;
 
     /// What a conversation leases once it has room for this many tokens.
     fn cache_size(&self, tokens: usize) -> ByteCount;
@@ -46,9 +48,6 @@ pub trait Conversation: Any + Send {
 
     /// What it leases now.
     fn size(&self) -> ByteCount;
-
-    /// A copy on the host. The caller leases it.
-    fn save(&self) -> Result<Bytes>;
 }
 
 /// One conversation's part in a step.

@@ -8,6 +8,7 @@
 mod arena;
 mod backend;
 mod batching;
+mod decoder;
 mod device;
 mod executor;
 mod generation;

@@ -60,6 +60,30 @@ impl<B: Backend> Method<B> {
         }
     }
 
+    /// Whether the first plan takes up to `chunk` tokens at both ends of a context, where all that it
+    /// reads is the position.
+    pub(crate) fn spans(&self, context: usize, [chunk, positions]: [usize; 2]) -> bool {
+        let plan = self.first.plan();
+        let admits = |tokens: usize, position: usize| {
+            let symbols = self.admit(&[vec![1, tokens], vec![tokens.min(positions)]])?;
+            plan.pauses().iter().try_fold(symbols, |symbols, pause| {
+                match plan
+                    .symbols()
+                    .admit_read(symbols, pause.symbol, position as i64)
+                {
+                    Admission::Admitted(symbols) => Some(symbols),
+                    _ => None,
+                }
+            })
+        };
+        let mut lengths = 1..=chunk.min(context);
+        lengths.all(|tokens| {
+            admits(tokens, 0)
+                .and(admits(tokens, context - tokens))
+                .is_some()
+        })
+    }
+
     /// Readies the launches that will warm the method up. A fault here will be the warm-up's too.
     pub(crate) fn tune(&self, backend: &B, meta: &MethodMeta, slots: &[Range<usize>]) {
         let symbols = self.admit(&self.small_shapes(meta));

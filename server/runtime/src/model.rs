@@ -9,12 +9,13 @@ use pteron_devices::{Account, Lease, MemoryKind};
 use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Reading, Result, ValueMeta};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
+use crate::decoder::Text;
 use crate::executor::Metered;
 use crate::method::{Decision, Method};
 use crate::state::{BackendState, StateLayout};
-use crate::variant::Variant;
+use crate::variant::{Executable, Variant};
 use crate::{
-    Backend, BatchKey, Call, LoadOptions, MethodReport, Model, Prepared, State, exhausted,
+    Backend, BatchKey, Call, Decoder, LoadOptions, MethodReport, Model, Prepared, State, exhausted,
     signature,
 };
 
@@ -25,11 +26,13 @@ const MAX_WARM_UP_SIZE: usize = 32 << 20;
 const MAX_REPLANS: usize = 32;
 
 pub(crate) struct CompiledModel<B: Backend> {
-    backend: Arc<Metered<B>>,
-    account: Account,
+    pub(crate) backend: Arc<Metered<B>>,
+    pub(crate) account: Account,
     metas: Vec<MethodMeta>,
     methods: Vec<Method<B>>,
     pub(crate) state: Arc<StateLayout>,
+    /// The error says why it is no text model.
+    pub(crate) text: Result<Text>,
     /// Kept only if some call could need another plan.
     program: Option<Arc<dyn Program>>,
     /// For the program, or for the initial state without it.
@@ -76,11 +79,17 @@ impl<B: Backend> CompiledModel<B> {
         if !program.state().is_empty() {
             options.max_batch = 1;
         }
+        let text = match options.text {
+            true => Text::of(&*program),
+            false => Err(Error::unsupported("it was not loaded as a text model")),
+        };
         let compile = |(index, meta): (usize, &mut MethodMeta)| {
             let graph = program.first_graph(index);
             let first = graph.and_then(|graph| {
                 signature::refine(meta, &graph);
-                Variant::compile(&**backend, &graph, &account, &options)
+                let own = text.as_ref().ok().filter(|text| text.method == index);
+                let context = own.map(|text| text.limits.context);
+                Variant::compile(&**backend, &graph, &account, &options, context)
             });
             (first.map(Method::new)).map_err(|error| error.at(format_args!("method {}", meta.name)))
         };
@@ -92,8 +101,25 @@ impl<B: Backend> CompiledModel<B> {
                 .for_each(|(method, meta)| method.tune(&backend, meta, &state.slots));
         }
 
-        let program =
-            Some(program).filter(|_| methods.iter().any(|m| m.first.plan().symbols().can_miss()));
+        let text = text.map(|text| {
+            let decoder = &methods[text.method].first.decoder;
+            text.compiled(
+                decoder
+                    .as_ref()
+                    .map(|(_, sizes)| *sizes)
+                    .map_err(Error::clone),
+            )
+        });
+        // A decoder's method misses its guards only outside the context, where no plan could run it.
+        let is_complete = |index: usize| {
+            let bounds = metas[index].bounds();
+            !methods[index].first.plan().symbols().can_miss()
+                || text.as_ref().is_ok_and(|text| {
+                    (text.method == index && text.cached.is_ok())
+                        && methods[index].spans(text.limits.context, [bounds[0][1], bounds[1][0]])
+                })
+        };
+        let program = Some(program).filter(|_| !(0..methods.len()).all(is_complete));
         let shared: HashMap<_, _> = methods.iter().flat_map(|m| &m.first.shared).collect();
         let held = program.as_ref().map_or(state.initial_size(), |program| {
             (program.size_in_bytes()).saturating_sub(shared.into_values().sum())
@@ -108,8 +134,14 @@ impl<B: Backend> CompiledModel<B> {
             metas,
             methods,
             state,
+            text,
             program,
         })
+    }
+
+    pub(crate) fn decoder_plan(&self) -> Result<&Executable<B>> {
+        let decoder = self.methods[self.text().method].first.decoder.as_ref();
+        decoder.map(|(plan, _)| plan).map_err(Error::clone)
     }
 
     pub(crate) fn new_state(&self) -> Result<BackendState<B>> {
@@ -140,14 +172,20 @@ impl<B: Backend> CompiledModel<B> {
 
     fn compile(&self, method: usize, shapes: &[&[usize]], reads: &[Reading]) -> Result<()> {
         let Some(program) = &self.program else {
-            return Err(Error::internal("a plan is needed, but the program is gone"));
+            return Err(match &self.text {
+                Ok(text) => Error::invalid(format!(
+                    "there must be tokens, and they must lie within the context of {}",
+                    text.limits.context
+                )),
+                Err(_) => Error::internal("a plan is needed, but the program is gone"),
+            });
         };
         let examples: Vec<_> = shapes.iter().map(|shape| shape.to_vec()).collect();
         let graph = program.import(method, &examples, reads)?;
 
         let extra = &self.methods[method].extra;
         let variant = loop {
-            match Variant::compile(&**self.backend, &graph, &self.account, &self.options) {
+            match Variant::compile(&**self.backend, &graph, &self.account, &self.options, None) {
                 Err(error)
                     if error.kind() == ErrorKind::Exhausted && extra.remove_oldest().is_some() => {}
                 result => break result?,
@@ -307,6 +345,10 @@ impl<B: Backend> Model for SharedModel<B> {
 
     fn guard_misses(&self) -> u64 {
         self.0.guard_misses.load(Ordering::Relaxed)
+    }
+
+    fn decoder(&self) -> Result<&dyn Decoder> {
+        (self.0.text.as_ref().map(|_| self as _)).map_err(Error::clone)
     }
 }
 

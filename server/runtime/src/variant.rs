@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pteron_compiler::{Binding, Compiled, Plan, Workload};
+use pteron_compiler::{Binding, Compiled, DecoderSizes, Plan, Workload};
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::{Error, Graph, Op, Result};
 
@@ -22,6 +22,8 @@ pub(crate) struct Variant<B: Backend> {
     pub(crate) single: Executable<B>,
     /// It shares the weights. The error says why there is none.
     pub(crate) batched: Result<Executable<B>>,
+    /// It shares them too.
+    pub(crate) decoder: Result<(Executable<B>, DecoderSizes)>,
     pub(crate) workload: Workload,
     pub(crate) weights: Lease,
     /// The size of each of the program's own constants that the kernels share, by its address.
@@ -46,11 +48,13 @@ pub(crate) struct Bound<B: Backend> {
 }
 
 impl<B: Backend> Variant<B> {
+    /// `context` asks for a decoder's plan as well.
     pub(crate) fn compile(
         backend: &B,
         graph: &Graph,
         account: &Account,
         options: &LoadOptions,
+        context: Option<usize>,
     ) -> Result<Self> {
         let (target, batching) = (backend.target(options.precision), options.max_batch > 1);
 
@@ -65,9 +69,11 @@ impl<B: Backend> Variant<B> {
         let Compiled {
             single,
             batched,
+            decoder,
             constants,
-        } = pteron_compiler::compile(graph, &target, batching, &mut budget)?;
-        let plans: Vec<_> = [&single].into_iter().chain(&batched).collect();
+        } = pteron_compiler::compile(graph, &target, batching, context, &mut budget)?;
+        let others = batched.iter().chain(decoder.iter().map(|(plan, _)| plan));
+        let plans: Vec<_> = [&single].into_iter().chain(others).collect();
 
         let footprint = backend.footprint(&plans, &constants);
         let borrowed = footprint.borrowed.iter().map(|&c| constants[c].bytes());
@@ -103,7 +109,8 @@ impl<B: Backend> Variant<B> {
             shared: imported.map(|(&address, &size)| (address, size)).collect(),
             workload: Workload::of(&single),
             single: executable(single)?,
-            batched: batched.and_then(executable),
+            batched: batched.and_then(&mut executable),
+            decoder: decoder.and_then(|(plan, sizes)| Ok((executable(plan)?, sizes))),
             weights,
         })
     }

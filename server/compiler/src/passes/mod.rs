@@ -18,6 +18,11 @@ use crate::{Budget, Target};
 
 /// An equal graph that is faster to run.
 pub fn optimize(graph: &Graph, target: &Target, budget: Budget<'_>) -> Result<Graph> {
+    finish(&prepare(graph, target, budget)?)
+}
+
+/// All passes but the last. Each map still has one term.
+pub(crate) fn prepare(graph: &Graph, target: &Target, budget: Budget<'_>) -> Result<Graph> {
     graph.verify()?;
 
     let mut graph = simplify::run(graph)?;
@@ -33,8 +38,11 @@ pub fn optimize(graph: &Graph, target: &Target, budget: Budget<'_>) -> Result<Gr
     if let Some(half) = target.narrow_to {
         graph = narrow::run(&graph, half, budget)?;
     }
-    graph = fuse::run(&graph)?;
+    Ok(graph)
+}
 
+pub(crate) fn finish(graph: &Graph) -> Result<Graph> {
+    let graph = fuse::run(graph)?;
     graph.verify()?;
     Ok(graph)
 }

@@ -101,6 +101,12 @@ impl Plan {
     pub fn pauses(&self) -> &[Pause] {
         &self.pauses
     }
+
+    /// Whether its rows belong to conversations. A backend must then give a row the same bits,
+    /// however many others there are.
+    pub fn is_decoder(&self) -> bool {
+        self.steps.last().is_some_and(|step| step.op == Op::Sample)
+    }
 }
 
 impl View<usize> {

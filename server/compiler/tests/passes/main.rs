@@ -55,7 +55,7 @@ fn plan_of(
     for (a, b) in before.scalars().zip(after.scalars()) {
         assert!((a.to_f64() - b.to_f64()).abs() < 1e-4, "{a} became {b}");
     }
-    compile(&graph, &TARGET, false, &mut |_| Ok(()))
+    compile(&graph, &TARGET, false, None, &mut |_| Ok(()))
         .unwrap()
         .single
         .to_string()

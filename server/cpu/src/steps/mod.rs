@@ -2,6 +2,7 @@
 
 mod contract;
 mod copy;
+mod decoder;
 mod gather;
 mod lines;
 mod map;
@@ -131,6 +132,8 @@ impl Kernel {
             } if step.output.dtype == DType::I8 && window.always_meets_input() => {
                 quantized::max_pool(window, step)
             }
+            Op::CachedAttention { scale, offset } => decoder::attention(scale, offset, step),
+            Op::Sample => decoder::sample(step, threads),
             Op::Dequantize(format) => quantized::dequantize(format, step),
             Op::QuantizeDynamic { axis } => quantized::quantize_dynamic(axis, step),
 

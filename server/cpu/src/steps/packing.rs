@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use pteron_compiler::{Layout, Plan, Step};
 use pteron_graph::{Activations, Op, WeightFormat};
-use pteron_kernels::quantized::{Format, MatrixSpec, NarrowMatrix, QuantizedConv};
+use pteron_kernels::quantized::{Format, MatrixSpec, NarrowMatrix, NibbleMatrix, QuantizedConv};
 use pteron_kernels::{ConvSpec, PackedConv, PackedMatrix, Strided, ThreadGroup};
 use pteron_tensor::{DType, Tensor};
 
@@ -16,6 +16,7 @@ pub(crate) enum Packed {
     Matrix(PackedMatrix),
     Conv(PackedConv),
     NarrowMatrix(NarrowMatrix),
+    NibbleMatrix(NibbleMatrix),
     QuantizedConv(QuantizedConv),
 }
 
@@ -25,6 +26,7 @@ pub(super) enum Form {
     Matrix([usize; 2]),
     Conv(ConvSpec),
     NarrowMatrix(MatrixSpec),
+    NibbleMatrix(MatrixSpec),
     QuantizedConv(ConvSpec),
 }
 
@@ -57,9 +59,22 @@ impl Form {
             (&Op::Conv { window, groups, .. }, DType::F32) => {
                 Self::Conv(conv_spec(window, groups, &shape(1), typical_output()))
             }
-            (&Op::QMatMul { format, .. }, _) => {
+            (
+                &Op::QMatMul {
+                    format,
+                    activations,
+                    epilogue,
+                },
+                _,
+            ) => {
                 let sizes = [*shape(0).last()?, shape(1)[0]];
-                narrow(kernel_format(format), sizes, shape(2)[1])
+                let floats = activations == Activations::Dynamic && epilogue.quantizer.is_none();
+                match narrow(kernel_format(format), sizes, shape(2)[1]) {
+                    Self::NarrowMatrix(spec) if floats && NibbleMatrix::accepts(&spec) => {
+                        Self::NibbleMatrix(spec)
+                    }
+                    form => form,
+                }
             }
             (
                 &Op::QConv {
@@ -79,6 +94,7 @@ impl Form {
             &Self::Matrix([k, n]) => PackedMatrix::footprint(k, n),
             Self::Conv(spec) => spec.footprint(),
             Self::NarrowMatrix(spec) => spec.footprint(),
+            Self::NibbleMatrix(spec) => NibbleMatrix::footprint(spec),
             Self::QuantizedConv(spec) => QuantizedConv::footprint(spec),
         }
     }
@@ -102,6 +118,10 @@ impl Form {
             }
             (Self::NarrowMatrix(spec), Some(scales)) => {
                 Packed::NarrowMatrix(NarrowMatrix::quantized(spec, strided(weights), scales))
+            }
+            (Self::NibbleMatrix(spec), _) => {
+                let scales = scale.unwrap_or_default();
+                Packed::NibbleMatrix(NibbleMatrix::new(spec, strided(weights), scales))
             }
             (Self::QuantizedConv(spec), _) => {
                 let scales = scale.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use pteron_compiler::BoundStep;
 use pteron_graph::{Activations, Affine, Op, Quantizer, WeightFormat, Window};
-use pteron_kernels::quantized::{self as kernels, Input, Output, QuantizedConv};
+use pteron_kernels::quantized::{self as kernels, Input, NibbleMatrix, Output, QuantizedConv};
 
 use super::contract::{Finish, images, kernel_window, left_rows};
 use super::packing::{Form, has_scale, kernel_format};
@@ -42,6 +42,10 @@ pub(super) fn contraction(
             };
             (rows, None, scratch_len)
         }
+        Form::NibbleMatrix(spec) => {
+            let rows = left_rows(&step.inputs[0].layout);
+            (rows, None, NibbleMatrix::scratch_len(&spec, rows[0]))
+        }
         Form::QuantizedConv(spec) => {
             let images = images(step);
             let scratch_len = QuantizedConv::scratch_len(&spec, images, dynamic, threads);
@@ -70,6 +74,12 @@ pub(super) fn contraction(
                 threads,
             ),
         };
+        let (epilogue, scratch) = (finish.epilogue(memory), floats(cx.scratch));
+        if let Packed::NibbleMatrix(matrix) = packed {
+            let (a, out) = (memory.read(0), floats(cx.output));
+            return matrix.multiply(rows, a, epilogue, out, scratch, threads);
+        }
+
         let input = match affine {
             Some(affine) => Input::Static(memory.read(0), affine),
             None => Input::Dynamic(memory.read(0)),
@@ -78,8 +88,6 @@ pub(super) fn contraction(
             Some(quantizer) => Output::Quantized(cast_slice_mut(cx.output), quantizer),
             None => Output::Float(floats(cx.output)),
         };
-
-        let (epilogue, scratch) = (finish.epilogue(memory), floats(cx.scratch));
         match (packed, images) {
             (Packed::QuantizedConv(filter), Some(images)) => {
                 filter.run(images, input, epilogue, out, scratch, threads);

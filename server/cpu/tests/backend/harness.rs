@@ -92,7 +92,7 @@ pub(crate) fn is_cpu() -> bool {
     device_spec() == "cpu"
 }
 
-fn open_device() -> Result<Arc<dyn Device>> {
+pub(crate) fn open_device() -> Result<Arc<dyn Device>> {
     let spec = device_spec();
     let registry = Registry::new([pteron_cpu::BACKEND, pteron_cuda::BACKEND]);
     let opened = registry.open(&[spec.parse().unwrap()], &DeviceOptions::with_threads(2));

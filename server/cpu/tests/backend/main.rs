@@ -4,6 +4,7 @@ mod batching;
 mod calls;
 mod effects;
 mod extremes;
+mod generation;
 mod harness;
 mod lines;
 mod quantized;

@@ -15,7 +15,7 @@ use crate::params::{Address, Divisor, params};
 use crate::walk::{Axes, Walk};
 use crate::work::{Grid, Kernel, THREADS, Work};
 
-/// The most rows that `contract_columns` takes.
+/// The rows that a warp of `contract_columns` takes.
 const FEW: usize = 8;
 
 /// A convolution's group with fewer outputs than this goes to `contract_points`.
@@ -268,6 +268,7 @@ enum Engine {
 
 impl Engine {
     fn new(contraction: &Contraction, step: &Step, kit: &mut Kit) -> Self {
+        let is_decoder = kit.is_decoder;
         let mut add = |template| kit.add(contraction.fill(template, step));
         let points = template!("contract_points", "stored", "window", "contraction");
         let tiles = template!("contract_tiles", "stored", "window", "contraction", "tile");
@@ -291,6 +292,7 @@ impl Engine {
         let along_depth = contraction.format.is_some() || w.strides[w.strides.len() - 2].is_one();
         let first_row_axis = contraction.batches.as_ref().map_or(0, |_| result.len() - 2);
         match Dim::product(&result[first_row_axis..result.len() - 1]).as_const() {
+            None if along_depth && is_decoder => Self::Columns(add(columns)),
             None if along_depth => Self::Either([add(columns), add(tiles)]),
             Some(rows) if along_depth && rows <= FEW as i64 => Self::Columns(add(columns)),
             _ => Self::Tiles(add(tiles)),
@@ -305,7 +307,8 @@ impl Engine {
             ..
         } = params;
         let warps = THREADS / 32;
-        let by_columns = Grid::new((batch_count * columns).div_ceil(warps), [32, warps]);
+        let by_columns = (batch_count * columns * rows.div_ceil(FEW)).div_ceil(warps);
+        let by_columns = Grid::new(by_columns, [32, warps]);
         let tiles = batch_count * rows.div_ceil(TILE) * columns.div_ceil(TILE);
 
         let (kernel, grid) = match self {
@@ -325,6 +328,8 @@ pub(super) fn choose(step: &Step, kit: &mut Kit) -> Result<Binder> {
     let engine = Engine::new(&contraction, step, kit);
     let rounder = (contraction.activations == Activations::Dynamic).then(|| RowQuantizer::new(kit));
     let library = match step.op {
+        // A library's order of summation changes with the number of rows.
+        _ if kit.is_decoder => None,
         Op::MatMul(_) => Terms::of_product(step, kit),
         Op::Conv { .. } => Terms::of_cudnn(step, kit),
         _ => None,

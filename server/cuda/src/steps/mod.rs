@@ -5,6 +5,7 @@
 
 mod attention;
 mod contraction;
+mod decoder;
 mod fourier;
 mod index;
 mod library;
@@ -35,6 +36,8 @@ pub(crate) type Binder = Box<dyn Fn(&mut Work<'_>) -> Result<()> + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Kit {
     pub(crate) sources: Vec<Source>,
+    /// Whether the plan in hand needs sums in an order that no number of rows changes.
+    pub(crate) is_decoder: bool,
     precision: Precision,
     numbers: HashMap<(&'static str, String), usize>,
 }
@@ -99,6 +102,8 @@ pub(crate) fn choose(step: &Step, kit: &mut Kit) -> Result<Binder> {
         Op::Dequantize(format) => contraction::dequantize(format, kit),
         Op::Pool { kind, window } => window::pool(kind, window, step, kit)?,
         Op::Attention(attention) => attention::choose(attention, step, kit),
+        Op::CachedAttention { scale, offset } => decoder::attention(scale, offset, kit),
+        Op::Sample => decoder::sample(step, kit),
         Op::Fft { inverse } => fourier::transform(inverse, step, kit),
 
         Op::Input(_)

@@ -7,6 +7,7 @@ mod fourier;
 mod movement;
 mod quantized;
 mod rows;
+mod sample;
 mod scalar;
 
 use pteron_tensor::{DType, Scalar, Tensor};
@@ -170,6 +171,8 @@ pub fn apply(
         }
         Op::Pool { kind, window } => contract::pool(&inputs[0], *kind, window, shape)?,
         Op::Attention(attention) => contract::attention(attention, inputs, shape),
+        Op::Sample => sample::sample(&inputs[0], &inputs[1]),
+        Op::CachedAttention { .. } => return Err(Error::internal("the evaluator has no pages")),
     };
     Ok(Tensor::from_scalars(dtype, shape.to_vec(), elements))
 }

@@ -1,7 +1,7 @@
 //! The product of floats and narrow weights.
 //!
 //! A task expands its columns into scratch, where the `f32` tile reads them. A row or two would not
-//! repay that, and take the weights straight from their steps.
+//! repay that, and take the weights straight from their steps. Both ways give a row the same bits.
 
 use std::ops::Range;
 
@@ -10,12 +10,15 @@ use super::panels::{Format, Panels, Shape};
 use crate::gemm::blocks::Blocks;
 use crate::gemm::pack::{packed_len, padded_columns};
 use crate::gemm::tile::{Product, tile_shape};
-use crate::simd::Vector;
 use crate::simd::integer::{IntegerIsa, SPAN, dispatch_integers};
+use crate::simd::{Isa, with_isa};
 use crate::threads::{ThreadGroup, scratch_for};
 
 /// The most rows that are multiplied without expanding the weights.
 const FEW_ROWS: usize = 2;
+
+/// The panels that a single row passes over together.
+const ABREAST: usize = 4;
 
 /// The most rows and columns in a task, and the rows whose sums are kept at once.
 const ROWS: usize = 256;
@@ -37,12 +40,20 @@ macro_rules! specialize {
     };
 }
 
+/// Whether the weights are expanded. They always are where only the tile has fused multiply-adds.
+fn expands(rows: usize) -> bool {
+    fn fuses<S: Isa>(_: S) -> bool {
+        S::HAS_FMA
+    }
+    rows > FEW_ROWS || with_isa!(|isa| fuses(isa)) != dispatch_integers!(|isa| fuses(isa))
+}
+
 fn most_columns(shape: &Shape) -> usize {
     Blocks::most_columns(shape.depth()).min(COLUMNS)
 }
 
 pub(super) fn scratch_len(shape: &Shape, rows: usize, threads: usize) -> usize {
-    let depth = if rows > FEW_ROWS { shape.depth() } else { 0 };
+    let depth = if expands(rows) { shape.depth() } else { 0 };
     let expanded = packed_len(depth, most_columns(shape));
     scratch_for(BAND * COLUMNS + expanded, threads)
 }
@@ -57,10 +68,15 @@ pub(super) fn run(
 ) {
     let shape = &panels.shape;
     let (depth, format) = (shape.depth(), shape.format);
+    let expands = expands(m);
+    let (tile, most) = match expands {
+        true => (tile_shape(), most_columns(shape)),
+        false => ([tile_shape()[0], ABREAST * SPAN], COLUMNS),
+    };
     let blocks = Blocks::within(
         [m, depth, shape.columns],
-        tile_shape(),
-        [ROWS, most_columns(shape)],
+        tile,
+        [ROWS, most],
         1,
         threads.threads(),
     );
@@ -69,7 +85,7 @@ pub(super) fn run(
     threads.for_each_with_scratch(blocks.count(), scratch, per_worker, &|task, scratch| {
         let [rows, columns] = blocks.get(task);
         let (sums, expanded) = scratch.split_at_mut(BAND * COLUMNS);
-        if m > FEW_ROWS {
+        if expands {
             specialize!(format, |isa| expand(
                 isa, format, panels, &columns, expanded
             ));
@@ -78,7 +94,7 @@ pub(super) fn run(
         for first in rows.clone().step_by(BAND) {
             let band = first..rows.end.min(first + BAND);
             let a = &a[if depth == 0 { 0 } else { first * stride }..];
-            if m > FEW_ROWS {
+            if expands {
                 let product = Product {
                     stride: COLUMNS,
                     ..Product::new(expanded, [depth, columns.len()], sums.as_mut_ptr())
@@ -88,7 +104,7 @@ pub(super) fn run(
             }
 
             for (row, sums) in band.zip(sums.chunks_exact_mut(COLUMNS)) {
-                if m <= FEW_ROWS {
+                if !expands {
                     let a = &a[if depth == 0 {
                         0
                     } else {
@@ -143,6 +159,8 @@ fn expand<S: IntegerIsa>(
     }
 }
 
+/// The sums of [`expand`] and the tile, in the same order. Several panels go at once, since each
+/// column is a single chain.
 #[inline(always)]
 fn one_row<S: IntegerIsa>(
     isa: S,
@@ -153,48 +171,39 @@ fn one_row<S: IntegerIsa>(
     out: &mut [f32],
 ) {
     let (shape, size) = (&panels.shape, format.step_size());
-    for (column, out) in columns
-        .clone()
-        .step_by(SPAN)
-        .zip(out.chunks_exact_mut(SPAN))
-    {
-        let (steps, scales) = panels.panel(0, column);
-        let mut total = [isa.splat(0.0); 2];
-        for group in 0..shape.groups {
-            let (pairs, odd) = a[group * shape.group_len..][..shape.group_len].as_chunks::<2>();
-            let steps = &steps[group * shape.group_steps() * size..];
-            let mut sums = [[isa.splat(0.0); 2]; 2];
-            for (pair, step) in pairs.iter().zip(steps.chunks_exact(size)) {
-                add_step(isa, format, *pair, step, &mut sums);
-            }
-            if let [last] = *odd {
-                let step = &steps[pairs.len() * size..];
-                add_step(isa, format, [last, 0.0], step, &mut sums);
-            }
+    let firsts = columns.clone().step_by(ABREAST * SPAN);
+    for (first, out) in firsts.zip(out.chunks_exact_mut(ABREAST * SPAN)) {
+        let column = |panel: usize| (first + panel * SPAN).min(columns.end - 1);
+        let abreast: [_; ABREAST] = std::array::from_fn(|panel| panels.panel(0, column(panel)));
+        let mut sums = [[isa.splat(0.0); 2]; ABREAST];
 
-            for v in 0..2 {
-                let scale = isa.read(&scales[group * SPAN + v * S::LANES..]);
-                total[v] = (sums[0][v] + sums[1][v]).mul_add(scale, total[v]);
+        for (group, a) in a.chunks(shape.group_len.max(1)).enumerate() {
+            for (index, pair) in a.chunks(2).enumerate() {
+                let at = (group * shape.group_steps() + index) * size;
+                for (sums, (steps, scales)) in sums.iter_mut().zip(abreast) {
+                    // SAFETY: the slice is cut to a whole step.
+                    let weights = unsafe { format.floats(isa, steps[at..][..size].as_ptr()) };
+                    for v in 0..2 {
+                        let mut rows = [weights[0][v], weights[1][v]];
+                        if format.is_integer() {
+                            let scale =
+                                isa.read(&scales[group * SPAN + v * S::LANES..][..S::LANES]);
+                            rows = [rows[0] * scale, rows[1] * scale];
+                        }
+                        sums[v] = isa.splat(pair[0]).mul_add(rows[0], sums[v]);
+                        if let [_, second] = *pair {
+                            sums[v] = isa.splat(second).mul_add(rows[1], sums[v]);
+                        }
+                    }
+                }
             }
         }
-        total[0].write(out);
-        total[1].write(&mut out[S::LANES..]);
-    }
-}
-
-#[inline(always)]
-fn add_step<S: IntegerIsa>(
-    isa: S,
-    format: Format,
-    pair: [f32; 2],
-    step: &[u8],
-    sums: &mut [[Vector<S>; 2]; 2],
-) {
-    // SAFETY: the slice is cut to a whole step.
-    let weights = unsafe { format.floats(isa, step[..format.step_size()].as_ptr()) };
-    for r in 0..2 {
-        for v in 0..2 {
-            sums[r][v] = isa.splat(pair[r]).mul_add(weights[r][v], sums[r][v]);
+        for (sum, out) in sums
+            .as_flattened()
+            .iter()
+            .zip(out.chunks_exact_mut(S::LANES))
+        {
+            sum.write(out);
         }
     }
 }

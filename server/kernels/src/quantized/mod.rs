@@ -8,6 +8,7 @@ mod depthwise;
 mod finish;
 mod floats;
 mod matrix;
+mod nibbles;
 mod panels;
 mod patches;
 mod pool;
@@ -19,6 +20,7 @@ mod winograd;
 pub use conv::QuantizedConv;
 pub use convert::{dequantize, dequantize_rows, quantize, round_rows};
 pub use matrix::{MatrixSpec, NarrowMatrix};
+pub use nibbles::NibbleMatrix;
 pub use panels::Format;
 pub use pool::max_pool;
 

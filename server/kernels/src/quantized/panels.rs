@@ -36,6 +36,7 @@ impl Format {
         self.row_size(2 * SPAN)
     }
 
+    #[inline]
     pub(super) fn is_integer(self) -> bool {
         matches!(self, Self::Int8 | Self::Int4)
     }

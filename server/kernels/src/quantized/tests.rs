@@ -235,6 +235,20 @@ fn float_products_match_the_reference() {
             };
             let sums = product(&a, &weights, [m, spec.k, spec.n], stride);
             check(&mut random, spec.n, sums, run, (spec, m));
+
+            let bits = |m: usize| {
+                let (mut out, len) = (
+                    dirty(m * spec.n),
+                    spec.float_scratch_len(m, threads.threads()),
+                );
+                let (plain, into) = (Epilogue::default(), Output::Float(&mut out));
+                packed.multiply_floats([m, stride], &a, plain, into, &mut dirty(len), threads);
+                Vec::from_iter(out.iter().map(|x| (!x.is_nan()).then(|| x.to_bits())))
+            };
+            assert!(
+                bits(m).starts_with(&bits(m.min(1))),
+                "{spec:?}: a row alone differs"
+            );
         }
     });
 }

@@ -1,6 +1,7 @@
 //! Runs a prepared call stage by stage: bind, lease, launch, read back.
 
 mod batch;
+mod step;
 
 use std::any::Any;
 use std::ops::Range;
@@ -19,7 +20,7 @@ use crate::executor::Metered;
 use crate::model::Job;
 use crate::state::BackendState;
 use crate::variant::{Bound, Executable};
-use crate::{Backend, Call, Failure, Lane, State, StepTime, exhausted, signature};
+use crate::{Backend, Call, Failure, Lane, State, StepTime, Turn, exhausted, signature};
 
 pub(crate) struct BackendLane<B: Backend> {
     backend: Arc<Metered<B>>,
@@ -86,6 +87,14 @@ impl<B: Backend> Lane for BackendLane<B> {
         let mut watch = Watch { cancelled, times };
         let outputs = self.run_alone(own(call)?, state, &mut watch)?;
         Ok((outputs, watch.times.unwrap_or_default()))
+    }
+
+    fn step(
+        &mut self,
+        turns: &mut [Turn<'_>],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Option<u32>>> {
+        self.run_step(turns, cancelled)
     }
 
     fn shrink(&mut self) {
@@ -244,6 +253,7 @@ impl<B: Backend> BackendLane<B> {
                 inputs,
                 arena: &mut self.arena.memory,
                 state: &mut state.memory,
+                pages: Vec::new(),
             };
             let launched = (self.backend).launch(&mut self.stream, kernels, launches, memories);
             if let Err(Failure { launch, error }) = launched {

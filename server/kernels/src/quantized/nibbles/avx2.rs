@@ -1,0 +1,117 @@
+//! The inner loops of the 4-bit product, by AVX2's product of bytes.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::ops::Range;
+
+use bytemuck::cast;
+
+use super::{BLOCK, BLOCK_SIZE, Block, PANEL, Product, Sums, Tile};
+
+#[target_feature(enable = "avx2")]
+pub(super) fn arrange(bytes: &[[i8; BLOCK]], blocks: &mut [Block]) {
+    const EVEN_THEN_ODD: [i8; 16] = [0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15];
+
+    for (&bytes, block) in bytes.iter().zip(blocks) {
+        let bytes: __m256i = cast(bytes);
+        block.quads = cast(_mm256_shuffle_epi8(bytes, cast([EVEN_THEN_ODD; 2])));
+        let unsigned = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
+        let sums: [i64; 4] = cast(_mm256_sad_epu8(unsigned, _mm256_setzero_si256()));
+        block.offsets = [-4 * (sums.iter().sum::<i64>() - 128 * BLOCK as i64) as i16; 2];
+    }
+}
+
+/// # Safety
+/// As for [`Product::run`].
+#[target_feature(enable = "avx2,fma")]
+pub(super) unsafe fn sweep(product: &Product, rows: Range<usize>, panels: Range<usize>) {
+    let sum = |tile: &Tile, sums: &mut Sums| match tile.rows.len() {
+        len if len == tile.pitch => sum::<1>(tile, sums),
+        len if len == 2 * tile.pitch => sum::<2>(tile, sums),
+        len if len == 3 * tile.pitch => sum::<3>(tile, sums),
+        _ => sum::<4>(tile, sums),
+    };
+    // SAFETY: the caller's contract.
+    unsafe { product.sweep(rows, panels, sum) }
+}
+
+#[target_feature(enable = "avx2,fma")]
+#[inline(never)]
+fn sum<const HEIGHT: usize>(tile: &Tile, out: &mut Sums) {
+    assert_eq!(tile.rows.len(), HEIGHT * tile.pitch);
+    let (nibbles, ones) = (_mm256_set1_epi8(15), _mm256_set1_epi16(1));
+    let (mut ahead, pace) = tile.ahead;
+    let Range { start: mut b, end } = tile.panel.as_ptr_range();
+    let mut a = tile.rows[2..].as_ptr().cast::<i32>();
+    out[..HEIGHT].fill([0.0; PANEL]);
+
+    // SAFETY: the panel is whole groups, and each row has as many blocks as the panel. A prefetch
+    // never faults.
+    unsafe {
+        while b < end {
+            let scales = b;
+            b = b.add(PANEL * tile.scale_size);
+            for _ in 0..tile.group_blocks {
+                _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
+                if pace > 64 {
+                    for line in 1..5 {
+                        _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(64 * line).cast());
+                    }
+                }
+                ahead = ahead.wrapping_add(pace);
+
+                let word = |row: usize, at: usize| _mm256_set1_epi32(*a.add(row * tile.pitch + at));
+                let mut sums = [[ones; 2]; HEIGHT];
+                for r in 0..HEIGHT {
+                    sums[r] = [word(r, 8); 2];
+                }
+                for step in 0..4 {
+                    let mut packed = [ones; 2];
+                    for v in 0..2 {
+                        packed[v] = _mm256_loadu_si256(b.add(64 * step + 32 * v).cast());
+                    }
+                    for half in 0..2 {
+                        let weights = [0, 1].map(|v| _mm256_and_si256(packed[v], nibbles));
+                        for r in 0..HEIGHT {
+                            let quad = word(r, 2 * step + half);
+                            for v in 0..2 {
+                                let products = _mm256_maddubs_epi16(weights[v], quad);
+                                sums[r][v] = settled(_mm256_add_epi16(sums[r][v], products));
+                            }
+                        }
+                        packed = [0, 1].map(|v| _mm256_srli_epi16::<4>(packed[v]));
+                    }
+                }
+
+                for v in 0..2 {
+                    let scale = match tile.scale_size {
+                        2 => {
+                            let short = _mm_loadu_si128(scales.add(16 * v).cast());
+                            cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(short)))
+                        }
+                        _ => _mm256_loadu_ps(scales.add(32 * v).cast()),
+                    };
+                    for r in 0..HEIGHT {
+                        let exact = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[r][v], ones));
+                        let total = out[r].as_mut_ptr().add(8 * v);
+                        _mm256_storeu_ps(
+                            total,
+                            _mm256_fmadd_ps(exact, scale, _mm256_loadu_ps(total)),
+                        );
+                    }
+                }
+                a = a.add(size_of::<Block>() / size_of::<i32>());
+                b = b.add(BLOCK_SIZE);
+            }
+        }
+    }
+}
+
+/// Keeps the compiler from reordering the sums, for which it would run out of registers.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn settled(mut sums: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
