@@ -24,13 +24,15 @@ const ROWS: usize = 2048;
 
 /// Two linear layers with a wide result between them, and a state that counts its calls.
 struct Layers {
+    /// How many small steps take the layers' place, so that the plan is most of the model.
+    steps: usize,
     meta: [MethodMeta; 1],
     weights: [Tensor; 2],
     state: [StateMeta; 1],
 }
 
 impl Layers {
-    fn new() -> Self {
+    fn new(steps: usize) -> Self {
         let rows = ValueMeta::Tensor(TensorMeta {
             dtype: DType::F32,
             axes: vec![Axis::UpTo(ROWS), Axis::Fixed(256)],
@@ -39,6 +41,7 @@ impl Layers {
         let weights =
             |shape: [usize; 2]| Tensor::from_vec(shape.into(), vec![0.5f32; shape[0] * shape[1]]);
         Self {
+            steps,
             meta: [MethodMeta {
                 name: "forward".into(),
                 inputs: vec![rows.clone()],
@@ -67,7 +70,11 @@ impl Program for Layers {
             &[Axis::UpTo(ROWS), Axis::Fixed(256)],
             &examples[0],
         )?;
-        for weights in &self.weights {
+        for _ in 0..self.steps / 2 {
+            let shares = g.softmax(x, 1)?;
+            x = g.add(x, shares)?;
+        }
+        for weights in self.weights.iter().filter(|_| self.steps == 0) {
             let weights = g.constant(weights.clone())?;
             x = g.matmul(x, weights)?;
         }
@@ -120,11 +127,16 @@ fn assert_within_a_tenth(what: &str, leased: i64, real: i64) {
     );
 }
 
-async fn check() {
-    use MemoryKind::*;
+const TARGET: Target = Target {
+    model: "m",
+    version: None,
+    device: None,
+};
 
+/// The file's length is the number of small steps.
+async fn open(file: &'static [u8]) -> Pool {
     let engine = Engine {
-        parse: |_, _| Ok(Arc::new(Layers::new())),
+        parse: |file, _| Ok(Arc::new(Layers::new(file.len()))),
         external_files: |_| unreachable!(),
         parse_onnx: |_, _, _| unreachable!(),
         operators: Vec::new(),
@@ -137,17 +149,33 @@ async fn check() {
         warm_up: false,
         ..PoolOptions::default()
     };
-    let pool = Pool::open(Repository::embedded("m", b"", ""), engine, options)
-        .await
-        .unwrap();
-    let target = Target {
-        model: "m",
-        ..Target::default()
-    };
+    let repository = Repository::embedded("m", file, "");
+    Pool::open(repository, engine, options).await.unwrap()
+}
+
+async fn check_plans() {
+    let pool = open(&[0; 1000]).await;
+    let empty = heap();
+    pool.load(TARGET).await.unwrap();
+    let on_heap = || leased(&pool, &[MemoryKind::Weights, MemoryKind::Cache]);
+    assert_within_a_tenth("a long plan", on_heap(), heap() - empty);
+
+    for rows in 1..=40 {
+        let input = Tensor::from_vec(vec![rows, 256], vec![1f32; rows * 256]);
+        let mut request = pool.begin(TARGET, Terms::default()).await.unwrap();
+        request.execute(vec![input.into()]).await.unwrap();
+    }
+    assert_within_a_tenth("its bindings", on_heap(), heap() - empty);
+}
+
+async fn check_tensors() {
+    use MemoryKind::*;
+
+    let pool = open(b"").await;
     let input = Tensor::from_vec(vec![ROWS, 256], vec![1f32; ROWS * 256]);
 
     let empty = heap();
-    pool.load(target).await.unwrap();
+    pool.load(TARGET).await.unwrap();
     assert_within_a_tenth(
         "a loaded model",
         leased(&pool, &MemoryKind::ALL),
@@ -157,7 +185,7 @@ async fn check() {
     let (before, mut sessions) = (address_space(), Vec::new());
     for _ in 0..8 {
         sessions.push(
-            pool.open_session(target, &Default::default())
+            pool.open_session(TARGET, &Default::default())
                 .await
                 .unwrap(),
         );
@@ -199,5 +227,7 @@ fn the_ledger_is_within_a_tenth_of_what_is_allocated() {
     let runtime = runtime
         .max_blocking_threads(1)
         .thread_keep_alive(Duration::from_secs(3600));
-    runtime.enable_time().build().unwrap().block_on(check());
+    let runtime = runtime.enable_time().build().unwrap();
+    runtime.block_on(check_tensors());
+    runtime.block_on(check_plans());
 }

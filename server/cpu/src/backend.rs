@@ -4,27 +4,33 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View};
+use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View, Workload};
 use pteron_graph::{Error, ErrorKind, Result};
-use pteron_kernels::ThreadGroup;
+use pteron_kernels::{Crew, ThreadGroup};
 use pteron_runtime::{Backend, Costs, Failure, Footprint, Hardware, Memories, Precision};
 use pteron_tensor::Tensor;
 
 use crate::context::{Around, Context, Memory, Operand, Place};
 use crate::steps::{self, Packed, Packing, Routine, TARGET};
+use crate::widths;
 
 pub(crate) struct Cpu {
     threads: usize,
+    widths: Vec<usize>,
+    crew: Arc<Crew>,
 }
 
 pub(crate) struct Kernels {
     steps: Vec<steps::Kernel>,
     /// The constants that some kernel reads as they are.
     constants: Vec<Option<Tensor>>,
+    /// None if it depends on values that are read on the way.
+    workload: Option<Workload>,
 }
 
 pub(crate) struct Launch {
-    routine: Routine,
+    /// Each with the number of threads that it is divided for, the most first.
+    routines: Vec<(usize, Routine)>,
     inputs: Vec<Operand>,
     output: Operand,
     /// Where the scratch starts, after all buffers.
@@ -34,7 +40,11 @@ pub(crate) struct Launch {
 impl Cpu {
     pub(crate) fn new(threads: usize) -> Self {
         let threads = threads.max(1);
-        Self { threads }
+        Self {
+            threads,
+            widths: widths::widths(threads),
+            crew: Crew::new(threads),
+        }
     }
 }
 
@@ -71,7 +81,11 @@ impl Backend for Cpu {
     }
 
     fn lane_count(&self) -> usize {
-        1
+        widths::lane_count(self.threads)
+    }
+
+    fn shared_threads(&self) -> Option<usize> {
+        Some(self.threads)
     }
 
     fn footprint(&self, plans: &[&Plan], _: &[Tensor]) -> Footprint {
@@ -109,6 +123,7 @@ impl Backend for Cpu {
         let kernels = plans.iter().map(|plan| Kernels {
             steps: plan.steps().iter().map(|step| kernel(plan, step)).collect(),
             constants: kept.clone(),
+            workload: plan.pauses().is_empty().then(|| Workload::of(plan)),
         });
         Ok(kernels.collect())
     }
@@ -128,20 +143,32 @@ impl Backend for Cpu {
             let bytes = whole.start + bytes.start..whole.start + bytes.end;
             Ok(Operand { place, bytes })
         };
+        let work = kernels.workload.as_ref().map(|it| it.at(&binding.symbols));
+        let widths = match work.is_some_and(|work| widths::is_brief(work, step)) {
+            true => &[1],
+            false => &self.widths[..],
+        };
+        let kernel = &kernels.steps[step.step];
+        let routine = |&width| (width, kernel.bind(step, &binding.symbols, width));
         Ok(Launch {
             inputs: step.inputs.iter().map(operand).collect::<Result<_>>()?,
             output: operand(&step.output)?,
-            routine: kernels.steps[step.step].bind(step, &binding.symbols, self.threads),
+            routines: widths.iter().map(routine).collect(),
             scratch: binding.arena_size,
         })
     }
 
     fn scratch_size(&self, launch: &Launch) -> usize {
-        launch.routine.scratch_size
+        let sizes = launch.routines.iter().map(|(_, it)| it.scratch_size);
+        sizes.max().unwrap_or(0)
     }
 
     fn open_stream(&self) -> Result<ThreadGroup> {
-        Ok(ThreadGroup::new(self.threads))
+        Ok(ThreadGroup::sharing(self.crew.clone()))
+    }
+
+    fn rest(&self, threads: &mut ThreadGroup) {
+        threads.rest();
     }
 
     fn allocate(&self, size: usize) -> Result<Option<MmapMut>> {
@@ -199,6 +226,20 @@ impl Backend for Cpu {
 }
 
 impl Launch {
+    /// The routine for the threads that the lane has now.
+    fn fit(&self, threads: &mut ThreadGroup) -> &Routine {
+        let share = if self.routines[0].0 > 1 {
+            threads.take_share()
+        } else {
+            threads.rest();
+            1
+        };
+        let wide_enough = self.routines.partition_point(|&(width, _)| width >= share);
+        let (width, routine) = &self.routines[wide_enough - 1];
+        threads.divide_for(*width);
+        routine
+    }
+
     fn run(
         &self,
         threads: &mut ThreadGroup,
@@ -217,7 +258,8 @@ impl Launch {
         let (arena, in_arena) = Around::split(buffers, written(Place::Arena));
         let (state, in_state) = Around::split(state, written(Place::State));
 
-        (self.routine.run)(Context {
+        let routine = self.fit(threads);
+        (routine.run)(Context {
             memory: Memory {
                 operands: &self.inputs,
                 inputs,
@@ -233,7 +275,7 @@ impl Launch {
             pages: &mut pages
                 .iter_mut()
                 .map(|page| page.as_deref_mut().unwrap_or_default()),
-            scratch: &mut scratch[..self.routine.scratch_size],
+            scratch: &mut scratch[..routine.scratch_size],
             threads,
         })
     }

@@ -51,5 +51,5 @@ pub use reduce::{Reduction, reduce};
 pub use sample::Draw;
 pub use simd::instruction_set;
 pub use softmax::{log_softmax, softmax};
-pub use threads::ThreadGroup;
+pub use threads::{Crew, ThreadGroup};
 pub use window::{Images, Window};

@@ -4,21 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pteron_devices::{Account, ByteCount};
-use pteron_runtime::{Call, Lane, StepTime};
+use pteron_runtime::{Call, Lane, Progress, Replan, StepTime};
 use pteron_tensor::EValue;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::error::contain;
-use crate::policy::{self, Priority};
+use crate::policy::{self, Priority, Size, Timing};
 use crate::replica::{Handle, Replica};
 use crate::session::Turn;
 use crate::version::Place;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// A call, and the terms on which it waits.
 pub(crate) struct Work {
     pub(crate) call: Call,
+    pub(crate) size: Size,
     pub(crate) turn: Option<Turn>,
     pub(crate) replica: Handle,
     pub(crate) mode: Mode,
@@ -45,20 +46,96 @@ pub(crate) struct Finished {
     pub(crate) batch_size: usize,
 }
 
-/// How a call ended, and its hold on its session.
-pub(crate) type Outcome = (Result<Finished>, Option<Turn>);
+/// How a call left its lane.
+pub(crate) enum Left {
+    Finished(Finished),
+    ForPlan(Replan),
+}
 
-type Outputs = Result<(Vec<EValue>, Vec<StepTime>)>;
+/// That, and its hold on its session.
+pub(crate) type Outcome = (Result<Left>, Option<Turn>);
+
+pub(crate) fn size_of_call(method: usize, inputs: &[EValue]) -> Size {
+    let elements = inputs.iter().map(|input| match input {
+        EValue::Tensor(tensor) => tensor.len(),
+        _ => 0,
+    });
+    Size::new(method, elements.sum())
+}
+
+impl Work {
+    /// Waits for a lane to run the call. If it needs another plan midway, that is compiled off the
+    /// lanes, and it queues again. Dropping the future takes it off the queue, or stops it.
+    pub(crate) async fn run(mut self) -> (Result<Finished>, Option<Turn>) {
+        let replica = Arc::clone(&self.replica);
+        let (size, mode, priority, deadline) = (self.size, self.mode, self.priority, self.deadline);
+        loop {
+            let (replan, turn) = match replica.device.lanes.run(self).await {
+                (Ok(Left::ForPlan(replan)), turn) => (replan, turn),
+                (Ok(Left::Finished(finished)), turn) => return (Ok(finished), turn),
+                (Err(error), turn) => return (Err(error), turn),
+            };
+            let call = match replica.compile(|_| replan()).await {
+                Ok(call) => call,
+                Err(error) => return (Err(error), turn),
+            };
+            self = Self {
+                call,
+                size,
+                turn,
+                replica: replica.handle(),
+                mode,
+                priority,
+                deadline,
+                place: None,
+            };
+        }
+    }
+}
 
 pub(crate) struct Job {
     work: Work,
+    pub(crate) expected: Timing,
     reply: oneshot::Sender<Outcome>,
 }
 
+/// What else goes on as a run begins.
+#[derive(Clone, Copy)]
+pub(crate) struct Company {
+    /// Whether more of the model's calls are waiting.
+    pub(crate) others_wait: bool,
+    /// The runs that divide the device's threads between them, with this one.
+    pub(crate) sharers: usize,
+}
+
 impl Job {
-    pub(crate) fn new(work: Work) -> (Self, oneshot::Receiver<Outcome>) {
+    pub(crate) fn new(work: Work) -> (Box<Self>, oneshot::Receiver<Outcome>) {
         let (reply, answer) = oneshot::channel();
-        (Self { work, reply }, answer)
+        let expected = lock(&work.replica.timings).of(work.size);
+        let job = Self {
+            work,
+            expected,
+            reply,
+        };
+        (Box::new(job), answer)
+    }
+
+    /// The error for a call that would be late after waiting this long.
+    pub(crate) fn check_wait(&self, wait: impl FnOnce() -> Option<Duration>) -> Result<()> {
+        let late = self.work.deadline.and_then(|end| {
+            let (expected, left) = (wait()? + self.expected.latency, end - Instant::now());
+            policy::is_too_late(expected, left).then(|| Error::too_late(expected, left))
+        });
+        late.map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn refuse(self, error: Error) {
+        let Self {
+            mut work, reply, ..
+        } = self;
+        let turn = work.turn.take();
+        drop(work);
+        let _ = reply.send((Err(error), turn));
     }
 
     pub(crate) fn replica(&self) -> &Arc<Replica> {
@@ -81,81 +158,76 @@ impl Job {
             && other.work.call.batch_key() == self.work.call.batch_key()
             && Arc::ptr_eq(self.replica(), other.replica())
     }
+
+    /// A call that probably can't finish in time gives way, if others wait for the lane.
+    fn may_start(&self, company: Company) -> Result<()> {
+        self.replica().device.check()?;
+        if has_left(&self.reply, self.work.deadline) {
+            return Err(Error::timed_out());
+        }
+        self.check_wait(|| company.others_wait.then_some(Duration::ZERO))
+    }
 }
 
 /// Whoever waits for a call.
 struct Caller {
     reply: oneshot::Sender<Outcome>,
     deadline: Option<Instant>,
+    turn: Option<Turn>,
 }
 
-impl Caller {
-    fn has_left(&self) -> bool {
-        self.reply.is_closed() || self.deadline.is_some_and(|end| Instant::now() >= end)
-    }
-
-    /// A call that probably can't finish in time gives way, if `others_wait` for the lane.
-    fn may_start(&self, replica: &Replica, others_wait: bool) -> Result<()> {
-        replica.device.check()?;
-        if self.has_left() {
-            return Err(Error::timed_out());
-        }
-        let (expected, now) = (replica.activity().latency, Instant::now());
-        match self.deadline {
-            Some(end) if others_wait && policy::is_too_late(expected, end - now) => {
-                Err(Error::too_late(expected, end - now))
-            }
-            _ => Ok(()),
-        }
-    }
+fn has_left(reply: &oneshot::Sender<Outcome>, deadline: Option<Instant>) -> bool {
+    reply.is_closed() || deadline.is_some_and(|end| Instant::now() >= end)
 }
 
 /// Runs jobs that batch with one another, answers each, and says how long the lane was busy.
 pub(crate) fn run(
-    jobs: Vec<Job>,
-    others_wait: bool,
+    jobs: impl IntoIterator<Item = Box<Job>>,
+    company: Company,
     lane: &mut dyn Lane,
     account: &Account,
 ) -> Duration {
-    let (replica, mode) = (jobs[0].replica().handle(), jobs[0].work.mode);
-    let (mut calls, mut callers, mut turns) = (Vec::new(), Vec::new(), Vec::new());
-    for Job { work, reply } in jobs {
-        let Work {
-            call,
-            turn,
-            deadline,
-            place,
-            ..
-        } = work;
-        drop(place);
-        let caller = Caller { reply, deadline };
-        if let Err(error) = caller.may_start(&replica, others_wait) {
-            let _ = caller.reply.send((Err(error), turn));
+    let (mut calls, mut callers, mut first) = (Vec::new(), Vec::new(), None);
+    for job in jobs {
+        if let Err(error) = job.may_start(company) {
+            job.refuse(error);
             continue;
         }
-        calls.push(call);
-        callers.push(caller);
-        turns.push(turn);
+        let Job { work, reply, .. } = *job;
+        drop(work.place);
+        calls.push(work.call);
+        callers.push(Caller {
+            reply,
+            deadline: work.deadline,
+            turn: work.turn,
+        });
+        first.get_or_insert((work.replica, work.mode, work.size));
     }
-    let Some(first_turn) = turns.first_mut() else {
+    let Some((replica, mode, size)) = first else {
         return Duration::ZERO;
     };
 
     // Outside a session, a call also leases a fresh state from its model.
-    let fresh = if first_turn.is_none() {
-        replica.state_size
-    } else {
-        ByteCount::ZERO
+    let mut turn = callers[0].turn.take();
+    let fresh = match turn {
+        None => replica.state_size,
+        Some(_) => ByteCount::ZERO,
     };
     let watches = [account.watch(), replica.owner.account().watch()];
     let (started, batch_size) = (Instant::now(), calls.len());
-    let cancelled = || callers.iter().all(Caller::has_left);
-    let results = contain(|| Ok(launch(lane, calls, first_turn, mode, &cancelled)));
-    let results = results.unwrap_or_else(|panic| vec![Err(panic); batch_size]);
+    let cancelled = || callers.iter().all(|it| has_left(&it.reply, it.deadline));
+    let results = contain(|| Ok(launch(lane, calls, &mut turn, mode, &cancelled)));
+    let results =
+        results.unwrap_or_else(|panic| callers.iter().map(|_| Err(panic.clone())).collect());
     let compute = started.elapsed();
+    callers[0].turn = turn;
 
-    if mode == Mode::Plain && results.iter().any(Result::is_ok) {
-        replica.record_run(compute, batch_size);
+    if mode == Mode::Plain && (results.iter()).any(|it| matches!(it, Ok(Progress::Done(..)))) {
+        let timing = Timing {
+            latency: compute,
+            cost: compute / (batch_size * company.sharers) as u32,
+        };
+        replica.record_run(size, timing, batch_size);
     }
     let mut shortage = None;
     for error in results.iter().filter_map(|result| result.as_ref().err()) {
@@ -166,20 +238,22 @@ pub(crate) fn run(
     // Before the replies, so that a model is out of use by the time that its callers have heard.
     drop(replica);
 
-    for ((result, caller), mut turn) in results.into_iter().zip(callers).zip(turns) {
-        let result = result
-            .map_err(|error| error.short_of(shortage))
-            .map(|(outputs, profile)| {
-                turn.iter_mut().for_each(Turn::owe_reply);
-                Finished {
+    for (result, mut caller) in results.into_iter().zip(callers) {
+        let left = match result {
+            Ok(Progress::Done(outputs, profile)) => {
+                caller.turn.iter_mut().for_each(Turn::owe_reply);
+                Ok(Left::Finished(Finished {
                     outputs,
                     profile,
                     started,
                     compute,
                     batch_size,
-                }
-            });
-        let _ = caller.reply.send((result, turn));
+                }))
+            }
+            Ok(Progress::NeedsPlan(replan)) => Ok(Left::ForPlan(replan)),
+            Err(error) => Err(error.short_of(shortage)),
+        };
+        let _ = caller.reply.send((left, caller.turn));
     }
     compute
 }
@@ -190,21 +264,16 @@ fn launch(
     turn: &mut Option<Turn>,
     mode: Mode,
     cancelled: &dyn Fn() -> bool,
-) -> Vec<Outputs> {
-    let plain = |outputs: pteron_graph::Result<_>| Ok((outputs?, Vec::new()));
-    let [call] = match <[Call; 1]>::try_from(calls) {
-        Ok(call) => call,
-        Err(calls) => {
-            return lane
-                .run_batch(calls, cancelled)
-                .into_iter()
-                .map(plain)
-                .collect();
+) -> Vec<Result<Progress>> {
+    match <[Call; 1]>::try_from(calls) {
+        Ok([call]) => {
+            let state = turn.as_mut().and_then(Turn::state_mut);
+            let progress = lane.advance(call, state, mode == Mode::Profile, cancelled);
+            vec![progress.map_err(Error::from)]
         }
-    };
-    let state = turn.as_mut().and_then(Turn::state_mut);
-    vec![match mode {
-        Mode::Profile => lane.profile(call, state, cancelled).map_err(Error::from),
-        Mode::Plain | Mode::WarmUp => plain(lane.run(call, state, cancelled)),
-    }]
+        Err(calls) => {
+            let results = lane.run_batch(calls, cancelled).into_iter();
+            (results.map(|outputs| Ok(Progress::Done(outputs?, Vec::new())))).collect()
+        }
+    }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::device::OpenDevice;
 use crate::error::contain;
-use crate::policy::Rank;
+use crate::policy::{Rank, Size, Timing, Timings};
 use crate::repository::Source;
 use crate::version::{Version, VersionId};
 use crate::{Description, PlacementNote, Result, lock};
@@ -33,6 +33,7 @@ pub(crate) struct Replica {
     /// The size of one session's state.
     pub(crate) state_size: ByteCount,
     pub(crate) activity: Mutex<Activity>,
+    pub(crate) timings: Mutex<Timings>,
     /// Held while a plan compiles, so that requests that need the same plan share it.
     pub(crate) compiling: Arc<tokio::sync::Mutex<()>>,
     /// How many of the model's plans and guard misses are in its version's statistics.
@@ -45,10 +46,6 @@ pub(crate) struct Activity {
     /// Those of the handles that won't go by waiting.
     pub(crate) holds: usize,
     pub(crate) last_used: Instant,
-    /// A moving average of a run's time, zero until there has been one.
-    pub(crate) latency: Duration,
-    /// The same for each call's share of its run.
-    pub(crate) cost: Duration,
 }
 
 impl Default for Activity {
@@ -57,8 +54,6 @@ impl Default for Activity {
             handles: 0,
             holds: 0,
             last_used: Instant::now(),
-            latency: Duration::ZERO,
-            cost: Duration::ZERO,
         }
     }
 }
@@ -100,19 +95,16 @@ impl Replica {
         *reported = (plans, misses);
     }
 
-    pub(crate) fn record_run(&self, time: Duration, calls: usize) {
+    pub(crate) fn record_run(&self, size: Size, run: Timing, calls: usize) {
         if let Some(version) = self.version.upgrade() {
             let mut statistics = lock(&version.statistics);
-            statistics.batches.entry(calls).or_default().add(time);
+            statistics
+                .batches
+                .entry(calls)
+                .or_default()
+                .add(run.latency);
         }
-
-        let blend = |mean: Duration, sample| match mean.is_zero() {
-            true => sample,
-            false => (mean * 7 + sample) / 8,
-        };
-        let mut activity = lock(&self.activity);
-        activity.latency = blend(activity.latency, time);
-        activity.cost = blend(activity.cost, time / calls as u32);
+        lock(&self.timings).add(size, run);
     }
 
     /// Checks the inputs and finds their plan, which is compiled off this thread if need be.
@@ -125,14 +117,23 @@ impl Replica {
             return Ok(call);
         }
 
-        let turn = self.compiling.clone().lock_owned().await;
         let inputs = inputs.to_vec();
+        self.compile(move |model| match model.prepare(method, &inputs)? {
+            Prepared::Ready(call) => Ok(call),
+            Prepared::NeedsPlan => model.specialize(method, &inputs),
+        })
+        .await
+    }
+
+    /// Runs `compile` off this thread, once the model's earlier compilations have ended.
+    pub(crate) async fn compile(
+        self: &Arc<Self>,
+        compile: impl FnOnce(&dyn Model) -> pteron_graph::Result<Call> + Send + 'static,
+    ) -> Result<Call> {
+        let turn = self.compiling.clone().lock_owned().await;
         self.off_thread(move |model| {
             let _turn = turn;
-            Ok(match model.prepare(method, &inputs)? {
-                Prepared::Ready(call) => call,
-                Prepared::NeedsPlan => model.specialize(method, &inputs)?,
-            })
+            Ok(compile(model)?)
         })
         .await
     }

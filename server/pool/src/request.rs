@@ -5,7 +5,7 @@ use pteron_runtime::StepTime;
 use pteron_tensor::EValue;
 use tokio::time::{Instant, timeout_at};
 
-use crate::job::{Finished, Mode, Work};
+use crate::job::{self, Finished, Mode, Work};
 use crate::loader::Loader;
 use crate::replica::Handle;
 use crate::room::Retries;
@@ -159,21 +159,25 @@ impl Request {
             {
                 return Err(lost(&format!("a call failed midway: {error}")));
             }
-            if error.reason != Reason::DeviceLost || !self.may_move {
-                retries
-                    .after(error, &self.replica, &self.loader.room)
-                    .await?;
-                continue;
-            }
-
-            // A load elsewhere needs the exclusive right that the retries may hold.
-            retries = Retries::default();
-            let replica = self.loader.acquire(&self.record.version, None).await?;
-            if replica.description != self.replica.description {
-                return Err(error);
-            }
-            self.replica = replica;
+            // Boxed, so that every other request's future is the smaller.
+            Box::pin(self.recover(error, &mut retries)).await?;
         }
+    }
+
+    /// Ok if the call that failed with `error` should be tried again.
+    async fn recover(&mut self, error: Error, retries: &mut Retries) -> Result<()> {
+        if error.reason != Reason::DeviceLost || !self.may_move {
+            return retries.after(error, &self.replica, &self.loader.room).await;
+        }
+
+        // A load elsewhere needs the exclusive right that the retries may hold.
+        *retries = Retries::default();
+        let replica = self.loader.acquire(&self.record.version, None).await?;
+        if replica.description != self.replica.description {
+            return Err(error);
+        }
+        self.replica = replica;
+        Ok(())
     }
 
     async fn attempt(&mut self, inputs: &[EValue]) -> Result<Finished> {
@@ -186,6 +190,7 @@ impl Request {
 
         let work = Work {
             call,
+            size: job::size_of_call(self.method, inputs),
             turn: self.turn.take(),
             replica: self.replica.clone(),
             mode: self.mode,
@@ -193,7 +198,7 @@ impl Request {
             deadline: self.deadline,
             place: self.place.take(),
         };
-        let (result, turn) = self.replica.device.lanes.run(work).await;
+        let (result, turn) = work.run().await;
         self.turn = turn;
         result
     }

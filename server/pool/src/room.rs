@@ -388,6 +388,10 @@ impl Retries {
             return Err(error);
         };
 
+        if replica.device.lanes.keep_to_one().await {
+            return Ok(());
+        }
+
         let first_short = *self.first_short.get_or_insert_with(Instant::now);
         self.hold = Some(replica.hold());
         if self.exclusive.is_none() {

@@ -83,7 +83,7 @@ impl VersionState {
         let route = |replica: &Arc<Replica>| Route {
             rank: replica.rank,
             backlog: replica.device.lanes.backlog(),
-            cost: replica.activity().cost,
+            cost: lock(&replica.timings).overall().cost,
         };
         let routes: Vec<_> = allowed.clone().map(route).collect();
         allowed

@@ -35,6 +35,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     fn lane_count(&self) -> usize;
 
+    /// See [`Device::shared_threads`](crate::Device::shared_threads).
+    fn shared_threads(&self) -> Option<usize> {
+        None
+    }
+
     /// What [`Backend::compile`] will hold.
     fn footprint(&self, plans: &[&Plan], constants: &[Tensor]) -> Footprint;
 
@@ -65,6 +70,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn await_tuning(&self, _: &Self::Launch) {}
 
     fn open_stream(&self) -> Result<Self::Stream>;
+
+    /// See [`Lane::rest`](crate::Lane::rest).
+    fn rest(&self, _: &mut Self::Stream) {}
 
     /// Zeros, aligned to 64 bytes or more.
     fn allocate(&self, size: usize) -> Result<Self::Memory>;

@@ -32,6 +32,12 @@ pub trait Device: Send + Sync {
     /// How many lanes should be opened.
     fn lane_count(&self) -> usize;
 
+    /// The threads that the lanes at work divide between them, so that one alone has all. `None` if
+    /// a lane is no quicker for being alone.
+    fn shared_threads(&self) -> Option<usize> {
+        None
+    }
+
     /// Opens a lane that belongs to the calling thread. Its arena and the outputs of its calls are
     /// leased from `account`.
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>>;
@@ -209,9 +215,37 @@ pub trait Lane {
         Err(Error::unsupported("this device generates no text"))
     }
 
+    /// [`Lane::run`] or [`Lane::profile`], but where those would compile a plan, this stops.
+    fn advance(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        profile: bool,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Progress> {
+        let (outputs, times) = match profile {
+            true => self.profile(call, state, cancelled)?,
+            false => (self.run(call, state, cancelled)?, Vec::new()),
+        };
+        Ok(Progress::Done(outputs, times))
+    }
+
+    /// Leaves the device's shared threads to the other lanes, until this one runs something again.
+    fn rest(&mut self) {}
+
     /// Gives the arena back, so that its memory can serve something else.
     fn shrink(&mut self);
 }
+
+pub enum Progress {
+    /// The outputs, and any profile.
+    Done(Vec<EValue>, Vec<StepTime>),
+    /// A value that the call read misses the guards of every plan so far. Its state is untouched.
+    NeedsPlan(Replan),
+}
+
+/// Compiles the plan that a call stopped for, and gives the call to run again. It blocks.
+pub type Replan = Box<dyn FnOnce() -> Result<Call> + Send>;
 
 /// One kernel launch in a profile.
 #[derive(Clone, Debug)]

@@ -48,6 +48,10 @@ impl<B: Backend> Device for Executor<B> {
         self.0.lane_count()
     }
 
+    fn shared_threads(&self) -> Option<usize> {
+        self.0.shared_threads()
+    }
+
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>> {
         Ok(Box::new(BackendLane::open(self.0.clone(), account)?))
     }

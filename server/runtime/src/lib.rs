@@ -27,7 +27,7 @@ pub use backend::{Backend, Failure, Footprint, Memories};
 pub use batching::Costs;
 pub use device::{
     BatchKey, Call, Device, DeviceMemory, Hardware, Lane, LoadOptions, MethodReport, Model,
-    Prepared, State, StepTime,
+    Prepared, Progress, Replan, State, StepTime,
 };
 pub use executor::Executor;
 pub use generation::{Conversation, Decoder, DecoderLimits, Sampling, Turn};

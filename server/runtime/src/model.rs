@@ -52,6 +52,8 @@ pub(crate) struct Job<B: Backend> {
     /// The values that attempts at the call have read so far.
     pub(crate) reads: Vec<Reading>,
     replans: usize,
+    /// The inputs that the last value to miss a guard came from.
+    suspects: Vec<usize>,
 }
 
 impl<B: Backend> CompiledModel<B> {
@@ -206,16 +208,30 @@ impl<B: Backend> Job<B> {
         signature::blame(self.meta(), &shapes(&self.tensors), suspects, error)
     }
 
-    /// Turns to the plan for the values that have been read, the last of them from the `suspects`.
-    pub(crate) fn replan(&mut self, suspects: &[usize]) -> Result<()> {
+    /// Counts a miss by a value that was read from the `suspects`.
+    pub(crate) fn note_miss(&mut self, suspects: &[usize]) -> Result<()> {
+        self.suspects = suspects.into();
         self.replans += 1;
         self.model.guard_misses.fetch_add(1, Ordering::Relaxed);
         if self.replans > MAX_REPLANS {
             let message = format!("the call's data took it through more than {MAX_REPLANS} plans");
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        let blame = |error| self.blame(suspects, error);
-        let found = self.model.plan(self.method, &self.tensors, &self.reads);
+        Ok(())
+    }
+
+    /// Turns to the plan for the values that have been read, if there is one.
+    pub(crate) fn find_plan(&mut self) -> Result<bool> {
+        let found = self.model.methods[self.method].find(&shapes(&self.tensors), &self.reads);
+        found.map_or(Ok(false), |found| self.turn_to(Ok(found)).map(|()| true))
+    }
+
+    pub(crate) fn compile_plan(&mut self) -> Result<()> {
+        self.turn_to(self.model.plan(self.method, &self.tensors, &self.reads))
+    }
+
+    fn turn_to(&mut self, found: Result<(Arc<Variant<B>>, Decision)>) -> Result<()> {
+        let blame = |error| self.blame(&self.suspects, error);
         let (variant, symbols) = found.map_err(blame)?;
         self.symbols = symbols.map_err(blame)?;
         self.variant = variant;
@@ -242,6 +258,7 @@ impl<B: Backend> SharedModel<B> {
             variant,
             reads: Vec::new(),
             replans: 0,
+            suspects: Vec::new(),
         };
         if job.variant.batched.is_err() {
             return Ok(Call::new(job));

@@ -17,6 +17,9 @@ const BINDINGS: usize = 32;
 /// The same for a device that runs ahead. It records each binding, and each size of a batch is one.
 const RECORDED_BINDINGS: usize = 128;
 
+/// About what a backend keeps on the host for a step, once compiled and again for each binding.
+const STEP_SIZE: usize = 384;
+
 /// A method, compiled for the shapes that one set of guards admits.
 pub(crate) struct Variant<B: Backend> {
     pub(crate) single: Executable<B>,
@@ -36,6 +39,9 @@ pub(crate) struct Executable<B: Backend> {
     pub(crate) kernels: B::Kernels,
     /// For each stage.
     bindings: Vec<Recent<Bound<B>>>,
+    /// For the bindings.
+    host: Account,
+    _lease: Lease,
 }
 
 /// A stage at the shapes of one call.
@@ -45,6 +51,8 @@ pub(crate) struct Bound<B: Backend> {
     pub(crate) launches: Vec<B::Launch>,
     /// The buffers, and the scratch after them.
     pub(crate) arena_size: usize,
+    /// None if there was no room to keep it beyond its call.
+    lease: Option<Lease>,
 }
 
 impl<B: Backend> Variant<B> {
@@ -58,9 +66,8 @@ impl<B: Backend> Variant<B> {
     ) -> Result<Self> {
         let (target, batching) = (backend.target(options.precision), options.max_batch > 1);
 
-        let folded = account
-            .on_host()
-            .reserve(MemoryKind::Loading, ByteCount::ZERO);
+        let host = account.on_host();
+        let folded = host.reserve(MemoryKind::Loading, ByteCount::ZERO);
         let mut folded = folded.map_err(exhausted)?;
         let mut budget = |size: usize| {
             let total = folded.bytes() + ByteCount::from(size);
@@ -87,7 +94,10 @@ impl<B: Backend> Variant<B> {
         let mut kernels = allocated(&weights, kernels)?.into_iter();
         let mut executable = |plan: Plan| {
             let kernels = kernels.next();
+            let size = plan.size_in_bytes() + plan.steps().len() * STEP_SIZE;
             Ok(Executable {
+                _lease: (host.reserve(MemoryKind::Weights, size.into())).map_err(exhausted)?,
+                host: host.clone(),
                 kernels: kernels.ok_or_else(|| Error::internal("a plan got no kernels"))?,
                 bindings: (0..=plan.pauses().len())
                     .map(|_| {
@@ -109,8 +119,14 @@ impl<B: Backend> Variant<B> {
             shared: imported.map(|(&address, &size)| (address, size)).collect(),
             workload: Workload::of(&single),
             single: executable(single)?,
-            batched: batched.and_then(&mut executable),
-            decoder: decoder.and_then(|(plan, sizes)| Ok((executable(plan)?, sizes))),
+            batched: match batched {
+                Ok(plan) => Ok(executable(plan)?),
+                Err(why) => Err(why),
+            },
+            decoder: match decoder {
+                Ok((plan, sizes)) => Ok((executable(plan)?, sizes)),
+                Err(why) => Err(why),
+            },
             weights,
         })
     }
@@ -144,10 +160,16 @@ impl<B: Backend> Executable<B> {
             .arena_size
             .saturating_add(scratch.max().unwrap_or(0));
 
-        Ok(self.bindings[stage].insert(Bound {
+        let size = binding.size_in_bytes() + launches.len() * STEP_SIZE;
+        let bound = Bound {
             binding,
             launches,
             arena_size,
-        }))
+            lease: self.host.reserve(MemoryKind::Cache, size.into()).ok(),
+        };
+        Ok(match bound.lease {
+            Some(_) => self.bindings[stage].insert(bound),
+            None => Arc::new(bound),
+        })
     }
 }

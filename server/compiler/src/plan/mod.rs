@@ -5,6 +5,7 @@ mod constants;
 mod in_place;
 mod memory;
 mod schedule;
+mod size;
 mod work;
 
 use std::fmt;

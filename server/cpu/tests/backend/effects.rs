@@ -7,6 +7,7 @@ use pteron_graph::{
     Axis, Branch, Builder, Condition, Dim, ErrorKind, Reduction, Result, StateMeta, Value,
     reference,
 };
+use pteron_runtime::Progress;
 use pteron_tensor::{DType, Tensor};
 
 use crate::harness::{Function, Loaded, difference, noise};
@@ -167,6 +168,19 @@ fn a_call_that_starts_again_updates_its_state_once() {
         Ok(vec![floats(&[2.0, 4.0, 46.0, 8.0])])
     );
     assert_eq!(loaded.model.plans_compiled(), 2);
+
+    // As the pool runs it, the lane leaves the next plan to be compiled elsewhere.
+    let (call, model) = (loaded.prepare(&[int(3)]).unwrap(), loaded.model.clone());
+    let mut advance =
+        |call| (loaded.lane).advance(call, loaded.state.as_deref_mut(), false, &|| false);
+    let Ok(Progress::NeedsPlan(replan)) = advance(call) else {
+        panic!("the call did not stop for its plan");
+    };
+    assert_eq!(model.plans_compiled(), 2);
+    let Ok(Progress::Done(outputs, _)) = advance(replan().unwrap()) else {
+        panic!("the call did not run on its new plan");
+    };
+    assert_eq!(outputs, [floats(&[3.0, 6.0, 69.0, 42.0]).into()]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use super::{Loader, Purpose};
 use crate::device::OpenDevice;
 use crate::error::{Cause, contain};
-use crate::job::{Mode, Work};
+use crate::job::{self, Mode, Work};
 use crate::policy::{Priority, Rank, Spread};
 use crate::replica::{Handle, Replica};
 use crate::repository::{Parsed, Source};
@@ -291,6 +291,7 @@ impl Loader {
             placement: notes,
             state_size,
             activity: Default::default(),
+            timings: Default::default(),
             compiling: Arc::default(),
             reported: Default::default(),
         };
@@ -315,6 +316,7 @@ impl Loader {
             let run = async || {
                 let work = Work {
                     call: replica.prepare(method, &inputs).await?,
+                    size: job::size_of_call(method, &inputs),
                     turn: None,
                     replica: replica.clone(),
                     mode: Mode::WarmUp,
@@ -322,7 +324,7 @@ impl Loader {
                     deadline: None,
                     place: None,
                 };
-                replica.device.lanes.run(work).await.0
+                work.run().await.0
             };
 
             let mut tries = 0;

@@ -11,8 +11,7 @@ use crate::room::Retries;
 use crate::session::{Contents, Live, Turn};
 use crate::session_table::{Key, sequence_key};
 use crate::version::Version;
-use crate::{Anchor, Error, Holder, Reason, Request, Result, Sequence, Session, Step, Terms};
-use crate::{lock, policy};
+use crate::{Anchor, Error, Holder, Reason, Request, Result, Sequence, Session, Step, Terms, lock};
 
 impl Pool {
     /// Admits a request to its model's queue, and loads the model if need be.
@@ -170,12 +169,6 @@ impl Pool {
         let admit = async {
             let place = version.join_queue(self.loader.options.max_queue, terms.priority)?;
             let (replica, turn) = seat.await?;
-            if let Some(left) = deadline.map(|end| end - tokio::time::Instant::now())
-                && let Some(expected) = replica.device.lanes.expected_time(&replica, terms.priority)
-                && policy::is_too_late(expected, left)
-            {
-                return Err(Error::too_late(expected, left));
-            }
             let method = replica.description.find(terms.method)?;
             let admitted = Admitted {
                 replica,

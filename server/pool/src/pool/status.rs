@@ -25,7 +25,7 @@ pub struct DeviceStatus {
     pub usage: Usage,
     pub is_under_pressure: bool,
     pub transfers: Transfers,
-    /// The time that it has spent running calls, as a mean over its lanes.
+    /// The time that it has spent running calls. A GPU's is a mean over its lanes.
     pub busy: Duration,
     /// Why it is out of service, if it is.
     pub fault: Option<String>,

@@ -193,3 +193,30 @@ async fn time_in_the_queue_counts_while_it_passes_and_however_a_request_ends() {
     pass_seconds(1000).await;
     assert_eq!(waited(), 3);
 }
+
+#[tokio::test]
+async fn a_slow_call_with_large_inputs_gets_no_small_one_refused() {
+    let probe = Probe::new();
+    let folder = Folder::with(&[("a.pte", &format!("fake scale=2 probe={}", probe.id))]);
+    let pool = folder.pool().await;
+    let large = start(&pool, "a", &[BLOCK; 4]).await;
+    probe.until_blocked().await;
+    pass_seconds(1000).await;
+    probe.release();
+    large.await.unwrap().unwrap();
+    probe.close();
+    drop(start(&pool, "a", &[BLOCK]).await);
+    probe.until_blocked().await;
+
+    let small = [
+        start_on(&pool, within(100), 1.0).await,
+        start_on(&pool, within(100), 1.0).await,
+    ];
+    let large = pool.begin(model("a"), within(100)).await.unwrap();
+    let large = finish(large, vec![1.0; 4]).await;
+    assert_refused(large, Reason::QueueFull, "would take about 1000.");
+    probe.release();
+    for call in small {
+        assert_eq!(call.await.unwrap(), Ok(2.0));
+    }
+}

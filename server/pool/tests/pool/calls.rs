@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::fake::{BLOCK, PANIC, Probe, SHORT};
+use super::fake::{BLOCK, MISS, PANIC, Probe, SHORT};
 use super::*;
 
 /// Models `a` and `b`, loaded, with the only lane held by a call to `a`.
@@ -136,4 +136,28 @@ async fn a_new_plan_is_compiled_once_while_other_shapes_are_served() {
     }
     let replica = &pool.models()[0].replicas[0];
     assert_eq!((replica.plans_compiled, replica.guard_misses), (2, 1));
+}
+
+#[tokio::test]
+async fn a_plan_that_a_call_needs_midway_is_compiled_off_the_lane_and_keeps_its_sessions_order() {
+    let probe = Probe::new();
+    let program = format!("fake scale=2 state=4 probe={}", probe.id);
+    let folder = Folder::with(&[("m.pte", &program), ("other.pte", "fake scale=3")]);
+    let pool = folder.pool().await;
+    let session = pool.open_session(model("m"), &Default::default()).await;
+    let session = Arc::new(session.unwrap());
+    let calls = [MISS, 1.0].map(|x| {
+        let (pool, session) = (pool.clone(), session.clone());
+        tokio::spawn(async move {
+            let request = pool.begin_in_session(&session, Terms::default()).await;
+            finish(request?, vec![x]).await
+        })
+    });
+
+    probe.until_blocked().await;
+    assert_eq!(call(&pool, "other", 1.0).await, Ok(3.0));
+    probe.release();
+    for (call, answer) in calls.into_iter().zip([2.0 * MISS, 2.0 + MISS]) {
+        assert_eq!(call.await.unwrap(), Ok(answer));
+    }
 }

@@ -32,7 +32,7 @@ use pteron_graph::{
 use pteron_pool::Engine;
 use pteron_runtime::{
     BackendEntry, BatchKey, Call, Device, Hardware, Lane, LoadOptions, MethodReport, Model,
-    Prepared, Registry, State, StepTime,
+    Prepared, Progress, Registry, State, StepTime,
 };
 use pteron_tensor::{DType, EValue, Tensor};
 use tokio::sync::Semaphore;
@@ -45,6 +45,8 @@ pub(crate) const PANIC: f32 = -2.0;
 pub(crate) const TEAR: f32 = -3.0;
 /// As a call's first element, it is an invalid input that only the lane can find.
 pub(crate) const REFUSED: f32 = -4.0;
+/// As a call's first element, it stops the call for a plan that waits for [`Probe::release`].
+pub(crate) const MISS: f32 = -5.0;
 /// Longer vectors need a second plan.
 pub(crate) const SHORT: usize = 4;
 
@@ -114,12 +116,17 @@ impl Probe {
 }
 
 pub(crate) fn engine() -> Engine {
+    engine_with_lanes::<1>()
+}
+
+/// The lanes share as many threads.
+pub(crate) fn engine_with_lanes<const LANES: usize>() -> Engine {
     let backend = BackendEntry {
         name: "cpu",
         describe: || "fake".into(),
         count: None,
         switches: &[],
-        open: |_| Ok(Arc::new(FakeDevice)),
+        open: |_| Ok(Arc::new(FakeDevice(LANES))),
     };
     Engine {
         parse,
@@ -223,7 +230,7 @@ fn exhausted(error: pteron_devices::Exhausted) -> Error {
     Error::new(ErrorKind::Exhausted, error.to_string())
 }
 
-struct FakeDevice;
+struct FakeDevice(usize);
 
 impl Device for FakeDevice {
     fn hardware(&self) -> Hardware {
@@ -266,7 +273,11 @@ impl Device for FakeDevice {
     }
 
     fn lane_count(&self) -> usize {
-        1
+        self.0
+    }
+
+    fn shared_threads(&self) -> Option<usize> {
+        Some(self.0)
     }
 
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>> {
@@ -458,6 +469,26 @@ impl Lane for FakeLane {
             time: Duration::from_micros(5),
         };
         Ok((self.run(call, state, cancelled)?, vec![step]))
+    }
+
+    fn advance(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        profile: bool,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Progress> {
+        let (mut settings, inputs) = call.into_job::<Job>().unwrap();
+        let misses = matches!(&inputs[..], [EValue::Tensor(x)] if x.elements() == Some(&[MISS]));
+        if misses && settings.0.insert("has_plan".into(), 1).is_none() {
+            return Ok(Progress::NeedsPlan(Box::new(move || {
+                settings.probe().block();
+                Ok(Call::new((settings, inputs)))
+            })));
+        }
+        let (outputs, mut steps) = self.profile(Call::new((settings, inputs)), state, cancelled)?;
+        steps.truncate(profile.into());
+        Ok(Progress::Done(outputs, steps))
     }
 
     fn shrink(&mut self) {

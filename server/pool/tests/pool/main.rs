@@ -3,6 +3,7 @@
 mod batching;
 mod calls;
 mod fake;
+mod lanes;
 mod loading;
 mod placement;
 mod reloading;

@@ -20,7 +20,7 @@ use crate::executor::Metered;
 use crate::model::Job;
 use crate::state::BackendState;
 use crate::variant::{Bound, Executable};
-use crate::{Backend, Call, Failure, Lane, State, StepTime, Turn, exhausted, signature};
+use crate::{Backend, Call, Failure, Lane, Progress, State, StepTime, Turn, exhausted, signature};
 
 pub(crate) struct BackendLane<B: Backend> {
     backend: Arc<Metered<B>>,
@@ -97,6 +97,29 @@ impl<B: Backend> Lane for BackendLane<B> {
         self.run_step(turns, cancelled)
     }
 
+    fn advance(
+        &mut self,
+        call: Call,
+        state: Option<&mut dyn State>,
+        profile: bool,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Progress> {
+        let (mut job, times) = (own(call)?, profile.then(Vec::new));
+        let mut watch = Watch { cancelled, times };
+        Ok(
+            match self.run_on_known_plans(&mut job, state, &mut watch)? {
+                Some(outputs) => Progress::Done(outputs, watch.times.unwrap_or_default()),
+                None => {
+                    Progress::NeedsPlan(Box::new(|| job.compile_plan().map(|()| Call::new(job))))
+                }
+            },
+        )
+    }
+
+    fn rest(&mut self) {
+        self.backend.rest(&mut self.stream);
+    }
+
     fn shrink(&mut self) {
         for arena in [&mut self.arena, &mut self.inbox] {
             if let Ok(empty) = Arena::new(&**self.backend, &self.account, 0) {
@@ -129,9 +152,24 @@ impl<B: Backend> BackendLane<B> {
     fn run_alone(
         &mut self,
         mut job: Job<B>,
-        state: Option<&mut dyn State>,
+        mut state: Option<&mut dyn State>,
         watch: &mut Watch<'_>,
     ) -> Result<Vec<EValue>> {
+        loop {
+            match self.run_on_known_plans(&mut job, state.as_deref_mut(), watch)? {
+                Some(outputs) => return Ok(outputs),
+                None => job.compile_plan()?,
+            }
+        }
+    }
+
+    /// `None` if the job needs [`Job::compile_plan`].
+    fn run_on_known_plans(
+        &mut self,
+        job: &mut Job<B>,
+        state: Option<&mut dyn State>,
+        watch: &mut Watch<'_>,
+    ) -> Result<Option<Vec<EValue>>> {
         let state = match state {
             Some(state) => (state as &mut dyn Any).downcast_mut(),
             None => Some(&mut job.model.new_state()?),
@@ -145,14 +183,16 @@ impl<B: Backend> BackendLane<B> {
 
         let inputs = self.send(&job.tensors)?;
         loop {
-            if let Some(outputs) = self.attempt(&mut job, &inputs, state, watch)? {
-                return signature::outputs(job.meta(), outputs);
+            if let Some(outputs) = self.attempt(job, &inputs, state, watch)? {
+                return signature::outputs(job.meta(), outputs).map(Some);
+            }
+            if !job.find_plan()? {
+                return Ok(None);
             }
         }
     }
 
-    /// `None` if a value that was read misses the plan's guards. The job then has another
-    /// plan, and the state is untouched.
+    /// `None` if a value that was read misses the plan's guards. The state is then untouched.
     fn attempt(
         &mut self,
         job: &mut Job<B>,
@@ -186,7 +226,7 @@ impl<B: Backend> BackendLane<B> {
             symbols = match guards.admit_read(symbols, pause.symbol, value) {
                 Admission::Admitted(symbols) => symbols,
                 Admission::Missed => {
-                    job.replan(&pause.suspects)?;
+                    job.note_miss(&pause.suspects)?;
                     break;
                 }
                 Admission::Refused(error) => return Err(job.blame(&pause.suspects, error)),

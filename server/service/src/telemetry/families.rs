@@ -148,7 +148,7 @@ fn device(out: &mut Exposition, status: &DeviceStatus) {
         ("pteron_device_up", status.fault.is_none().into(),
             "1 until the device fails."),
         ("pteron_device_busy_seconds_total", status.busy.as_secs_f64(),
-            "Time spent running calls, as a mean over the device's lanes."),
+            "Time spent running calls. A GPU's is a mean over its lanes."),
         ("pteron_device_memory_limit_bytes", bytes(status.descriptor.limit),
             "The device's memory cap."),
     ] {
