@@ -136,10 +136,10 @@ impl ClientBuilder {
     /// How often a call is tried while it fails as [`Unavailable`](crate::ErrorKind::Unavailable).
     /// The default is 5, and 1 turns retries off.
     ///
-    /// The pauses begin at about 0.1 seconds and double, up to 2. A call in a session is never
-    /// retried, and a load or an unload only if it can't have reached the server. Nor is a call that
-    /// the server shed, as with [`QueueFull`](crate::ErrorKind::QueueFull), since that would add to
-    /// the overload.
+    /// The pauses begin at about 0.1 seconds and double, up to 2. A load or an unload is retried
+    /// only if it can't have reached the server, and a generation only until its first chunk. A
+    /// call in a session or a conversation never is. Nor is a call that the server shed, as with
+    /// [`QueueFull`](crate::ErrorKind::QueueFull), since that would add to the overload.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.max_attempts = attempts;
         self

@@ -8,6 +8,7 @@ use hyper::body::Incoming;
 use prost::Message;
 use pteron_proto::v1::{
     self as pb, admin_service_client::AdminServiceClient, model_service_client::ModelServiceClient,
+    text_service_client::TextServiceClient,
 };
 use pteron_transport::{self as transport, Channel};
 use tonic::Status;
@@ -63,6 +64,7 @@ impl Client {
             placement: pb::Placement::default(),
             options: pb::CallOptions::default(),
             timeout: self.shared.timeout,
+            wants_fresh_state: false,
         }
     }
 
@@ -82,6 +84,11 @@ impl Client {
 
     pub(crate) fn model_stub(&self) -> ModelServiceClient<Sender> {
         (self.stub(ModelServiceClient::with_origin))
+            .max_decoding_message_size(self.shared.max_message_size)
+    }
+
+    pub(crate) fn text_stub(&self) -> TextServiceClient<Sender> {
+        (self.stub(TextServiceClient::with_origin))
             .max_decoding_message_size(self.shared.max_message_size)
     }
 

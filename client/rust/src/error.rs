@@ -12,6 +12,12 @@ use tonic::{Code, Status};
 pub enum ErrorKind {
     /// A wrong count, type, shape, value or setting. The client finds some of these before it sends.
     InvalidInput,
+    /// The prompt doesn't fit in what is left of the model's context.
+    PromptTooLong,
+    /// The model is not a language model, or its tokenizer is missing.
+    NotATextModel,
+    /// The model keeps state between calls, and was called outside a [`Session`](crate::Session).
+    SessionNeeded,
     /// There is no such model, or no such version of it.
     ModelNotFound,
     /// The model has no such method.
@@ -104,6 +110,14 @@ impl Error {
         Self::new(ErrorKind::SessionLost, message)
     }
 
+    /// As the reason why a session is over.
+    pub(crate) fn into_loss(self) -> Self {
+        match self.kind {
+            ErrorKind::SessionLost => self,
+            _ => Self::session_lost(&self.message),
+        }
+    }
+
     pub(crate) fn from_call(error: pb::CallError) -> Self {
         let kind = error.detail.and_then(kind_from_detail);
         Self::new(kind.unwrap_or(ErrorKind::Other), error.message)
@@ -166,12 +180,14 @@ fn kind_from_detail(detail: pb::ErrorDetail) -> Option<ErrorKind> {
 
     Some(match detail.reason() {
         Reason::Unspecified => return None,
-        Reason::InvalidInput | Reason::PromptTooLong => ErrorKind::InvalidInput,
+        Reason::InvalidInput => ErrorKind::InvalidInput,
+        Reason::PromptTooLong => ErrorKind::PromptTooLong,
+        Reason::NotATextModel => ErrorKind::NotATextModel,
         Reason::ModelNotFound => ErrorKind::ModelNotFound,
         Reason::MethodNotFound => ErrorKind::MethodNotFound,
         Reason::DeviceNotFound => ErrorKind::DeviceNotFound,
         Reason::DamagedModel => ErrorKind::DamagedModel,
-        Reason::Unsupported | Reason::NotATextModel => ErrorKind::Unsupported,
+        Reason::Unsupported => ErrorKind::Unsupported,
         Reason::QueueFull => ErrorKind::QueueFull,
         Reason::DeviceLimit => ErrorKind::DeviceLimit,
         Reason::MessageTooLarge => ErrorKind::MessageTooLarge,

@@ -15,8 +15,9 @@
 //! ```
 //!
 //! Calls need a Tokio runtime, and dropping a call's future cancels it on the server. Programs
-//! without one use [`blocking`]. [`ClientBuilder`] has TLS, tokens, timeouts and retries, and a
-//! [`Session`] keeps a model's state between calls.
+//! without one use [`blocking`]. [`ClientBuilder`] has TLS, tokens, timeouts and retries. A
+//! [`Session`] keeps a model's state between calls, and [`Module::generate`] streams text from a
+//! language model.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -38,6 +39,7 @@ pub mod blocking;
 mod builder;
 mod client;
 mod dtype;
+mod duplex;
 mod error;
 mod evalue;
 mod meta;
@@ -46,6 +48,7 @@ mod reply;
 mod retry;
 mod session;
 mod tensor;
+mod text;
 mod token;
 
 pub use admin::{
@@ -58,9 +61,14 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind};
 pub use evalue::EValue;
 pub use meta::{
-    Axis, DeviceInfo, MethodMeta, ModelMeta, RuntimeInfo, TensorMeta, ValueKind, ValueMeta,
+    Axis, DeviceInfo, MethodMeta, ModelMeta, RuntimeInfo, TensorMeta, TextMeta, ValueKind,
+    ValueMeta,
 };
 pub use module::{Module, Priority};
 pub use reply::{ProfileStep, Reply};
 pub use session::Session;
 pub use tensor::Tensor;
+pub use text::{
+    ChatMessage, Completion, Conversation, FinishReason, GenerateOptions, Generation, Prompt,
+    TextChunk, Turn,
+};

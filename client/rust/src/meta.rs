@@ -21,6 +21,24 @@ pub struct ModelMeta {
     pub default_method: Option<String>,
     /// Whether calls in one [`Session`](crate::Session) see what earlier ones left.
     pub stateful: bool,
+    /// Set if it is a language model that can [generate](crate::Module::generate) text.
+    pub text: Option<TextMeta>,
+}
+
+/// What a language model's program and tokenizer say of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TextMeta {
+    /// The most tokens that a prompt and its answer may have together.
+    pub max_context_tokens: u32,
+    /// Token ids are below this.
+    pub vocabulary_size: u32,
+    /// The token that begins a sequence.
+    pub bos_token: Option<u32>,
+    /// The tokens that end an answer.
+    pub stop_tokens: Vec<u32>,
+    /// Whether it takes [chat messages](crate::ChatMessage).
+    pub has_chat_template: bool,
 }
 
 /// A method's signature.
@@ -144,7 +162,20 @@ impl ModelMeta {
             methods: all(wire.methods, method)?,
             default_method: unless_empty(wire.default_method),
             stateful: wire.stateful,
+            text: wire.text.map(TextMeta::from_wire),
         })
+    }
+}
+
+impl TextMeta {
+    pub(crate) fn from_wire(wire: pb::TextMeta) -> Self {
+        Self {
+            max_context_tokens: wire.max_context_tokens,
+            vocabulary_size: wire.vocabulary_size,
+            bos_token: wire.bos_token,
+            stop_tokens: wire.stop_tokens,
+            has_chat_template: wire.has_chat_template,
+        }
     }
 }
 

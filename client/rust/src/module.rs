@@ -3,7 +3,10 @@ use std::time::Duration;
 use pteron_proto::v1 as pb;
 
 use crate::retry::Terms;
-use crate::{Client, EValue, Error, ModelMeta, Reply, Session};
+use crate::{
+    Client, Conversation, EValue, Error, ErrorKind, GenerateOptions, Generation, ModelMeta, Prompt,
+    Reply, Session,
+};
 
 /// A model on a server, with the settings for calls to it. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -14,6 +17,7 @@ pub struct Module {
     pub(crate) placement: pb::Placement,
     pub(crate) options: pb::CallOptions,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) wants_fresh_state: bool,
 }
 
 /// A call's rank among those that wait for the same model.
@@ -65,6 +69,13 @@ impl Module {
         self
     }
 
+    /// Allows calls outside a session to a program that has mutable state. Each begins from the
+    /// program's initial state, and leaves none behind.
+    pub fn with_fresh_state(mut self) -> Self {
+        self.wants_fresh_state = true;
+        self
+    }
+
     /// The model's methods and their signatures. The server loads the model if need be.
     pub async fn describe(&self) -> Result<ModelMeta, Error> {
         let request = pb::DescribeModelRequest {
@@ -75,16 +86,15 @@ impl Module {
         ModelMeta::from_wire(reply.await?).ok_or_else(Error::unreadable_reply)
     }
 
-    /// Opens a session, whose calls share the model's mutable state. A call outside any session
-    /// sees fresh state and leaves none behind.
+    /// Opens a session, whose calls share the model's mutable state.
     pub async fn session(&self) -> Result<Session, Error> {
         Session::open(self).await
     }
 
     /// Runs the default method: `forward`, or else the only one.
     ///
-    /// **Each call sees fresh state**, unlike ExecuTorch's own `Module`. To keep a KV cache or other
-    /// state from one call to the next, make the calls in a [`session`](Self::session).
+    /// A program with mutable state, such as a KV cache, fails as [`ErrorKind::SessionNeeded`].
+    /// Call it in a [`session`](Self::session), or [`with_fresh_state`](Self::with_fresh_state).
     ///
     /// ```no_run
     /// # use pteron_client::{Error, Module, Tensor};
@@ -105,7 +115,7 @@ impl Module {
 
     /// Runs a method on all of its inputs in order, including `None` and baked-in scalars.
     ///
-    /// **Each call sees fresh state.** A [`session`](Self::session) keeps it between calls.
+    /// As for [`forward`](Self::forward), a program with mutable state needs a session.
     ///
     /// For a method that takes nothing, pass `Vec::<EValue>::new()`.
     ///
@@ -130,7 +140,49 @@ impl Module {
         };
         let send = |request| async { self.client.model_stub().execute(request).await };
         let reply = self.client.call(request, self.terms(), send);
-        Reply::from_wire(reply.await?).ok_or_else(Error::unreadable_reply)
+        let reply = reply.await?;
+
+        // Only the reply can tell, since the default version may change between any two calls.
+        if reply.stateful && !self.wants_fresh_state {
+            let message = format!(
+                "{} keeps state between calls, which a call outside a session would lose; use \
+                 Module::session, or Module::with_fresh_state if each call is to start afresh",
+                self.model.name
+            );
+            return Err(Error::new(ErrorKind::SessionNeeded, message));
+        }
+        Reply::from_wire(reply).ok_or_else(Error::unreadable_reply)
+    }
+
+    /// Has a language model answer one prompt, from an empty context.
+    ///
+    /// It returns once the first chunk has come, and until then is retried like any call. The
+    /// module's timeout covers the whole answer.
+    ///
+    /// ```no_run
+    /// # use pteron_client::{ChatMessage, Error, GenerateOptions, Module};
+    /// # async fn ask(llama: Module) -> Result<(), Error> {
+    /// let options = GenerateOptions::new().with_temperature(0.7).with_max_new_tokens(200);
+    /// let mut answer = llama.generate(ChatMessage::user("Why is the sky blue?"), &options).await?;
+    /// while let Some(chunk) = answer.next().await {
+    ///     print!("{}", chunk?.text);
+    /// }
+    /// println!("\n{} tokens", answer.finish().await?.generated_tokens);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn generate(
+        &self,
+        prompt: impl Into<Prompt>,
+        options: &GenerateOptions,
+    ) -> Result<Generation, Error> {
+        Generation::begin(self, prompt.into(), options).await
+    }
+
+    /// Opens a conversation with a language model, whose context carries over from turn to turn.
+    /// The module's timeout covers each turn.
+    pub async fn conversation(&self) -> Result<Conversation, Error> {
+        Conversation::open(self).await
     }
 
     pub(crate) fn terms(&self) -> Terms {

@@ -79,10 +79,8 @@ impl Client {
                 Err(status) => status,
             };
 
-            // A tonic server calls an expired timeout a cancellation. The header rounds it down.
             if let Some(timeout) = terms.timeout
-                && status.code() == Code::Cancelled
-                && began.elapsed() >= timeout.mul_f64(0.999)
+                && has_timed_out(&status, began, timeout)
             {
                 return Err(Error::timed_out(timeout));
             }
@@ -113,6 +111,11 @@ impl Client {
             (attempts, pause) = (attempts + 1, (2 * pause).min(LONGEST_PAUSE));
         }
     }
+}
+
+/// A tonic server calls an expired timeout a cancellation. The header rounds it down.
+pub(crate) fn has_timed_out(status: &Status, began: Instant, timeout: Duration) -> bool {
+    status.code() == Code::Cancelled && began.elapsed() >= timeout.mul_f64(0.999)
 }
 
 pub(crate) async fn within<T>(

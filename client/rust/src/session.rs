@@ -3,23 +3,18 @@ use std::time::Duration;
 use pteron_proto::v1 as pb;
 use pteron_proto::v1::session_request::Request;
 use pteron_proto::v1::session_response::Response;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
 
-use crate::retry::{Terms, within};
-use crate::{Client, EValue, Error, ErrorKind, Module, Reply};
+use crate::duplex::{Duplex, opening, timeout_nanos};
+use crate::{Client, EValue, Error, Module, Reply};
 
-/// The server enforces a call's timeout, which keeps the session alive. The client gives up only on
-/// a server that stays quiet for this much longer.
-const GRACE: Duration = Duration::from_secs(5);
+type Stream = Duplex<pb::SessionRequest, pb::SessionResponse>;
 
 /// Calls that share a model's mutable state, such as a KV cache. See [`Module::session`].
 ///
 /// A session stays on one version and one device, and ends when it is dropped. After an error of
-/// kind [`ErrorKind::SessionLost`], its state is gone and every later call fails in the same way.
-/// It never goes on from fresh state, or from a state that a failed call has changed, so its
-/// calls are never retried.
+/// kind [`SessionLost`](crate::ErrorKind::SessionLost), its state is gone and every later call fails
+/// in the same way. It never goes on from fresh state, or from a state that a failed call has
+/// changed, so its calls are never retried.
 ///
 /// Each holds one of its connection's HTTP/2 streams. While they are all taken (1,024 on a Pteron
 /// server by default, and often about 100 on a proxy), the client's other calls wait.
@@ -47,36 +42,12 @@ pub struct Session {
     device: String,
 }
 
-#[derive(Debug)]
-struct Stream {
-    requests: mpsc::Sender<pb::SessionRequest>,
-    replies: Streaming<pb::SessionResponse>,
-}
-
 impl Session {
     pub(crate) async fn open(module: &Module) -> Result<Self, Error> {
         let client = &module.client;
-        let open = pb::OpenSession {
-            model: Some(module.model.clone()),
-            placement: Some(module.placement.clone()),
-        };
-        let send = |request: tonic::Request<_>| async {
-            let (metadata, extensions, open) = request.into_parts();
-            let (requests, outgoing) = mpsc::channel(1);
-            let request = Some(Request::Open(open));
-            let _ = requests.try_send(pb::SessionRequest { request });
-
-            let outgoing = ReceiverStream::new(outgoing);
-            let request = tonic::Request::from_parts(metadata, extensions, outgoing);
-            let mut replies = client.model_stub().run_session(request).await?.into_inner();
-            let closed = || Status::unavailable("the server closed the session's stream");
-            let first = replies.message().await?.ok_or_else(closed)?;
-            Ok(tonic::Response::new((Stream { requests, replies }, first)))
-        };
-
-        // A gRPC deadline would limit the whole session.
-        let opening = client.call(open, Terms::repeatable(None), send);
-        let (stream, first) = within(module.timeout, opening).await?;
+        let start = |request| async { client.model_stub().run_session(request).await };
+        let open = message(Request::Open(opening(module)));
+        let (stream, first): (Stream, _) = Duplex::open(module, open, start).await?;
         let Some(Response::Opened(opened)) = first.response else {
             return Err(Error::unreadable_reply());
         };
@@ -116,11 +87,10 @@ impl Session {
         method: &str,
         inputs: impl IntoIterator<Item = impl Into<EValue>>,
     ) -> Result<Reply, Error> {
-        let nanos = |timeout: Duration| timeout.as_nanos().clamp(1, i64::MAX as u128) as u64;
         let call = pb::SessionCall {
             method: method.into(),
             inputs: inputs.into_iter().map(|x| x.into().into_wire()).collect(),
-            timeout_nanos: self.timeout.map_or(0, nanos),
+            timeout_nanos: timeout_nanos(self.timeout),
             options: Some(self.options),
         };
         self.client.check_size(&call)?;
@@ -128,16 +98,15 @@ impl Session {
         let abandoned = Error::session_lost("a call was abandoned before its reply came");
         let exchange = async {
             let mut stream = std::mem::replace(&mut self.stream, Err(abandoned))?;
-            let reply = stream.exchange(&self.client, Request::Call(call));
-            let patience = self.timeout.map(|timeout| timeout.saturating_add(GRACE));
-            let outcome = match within(patience, reply).await? {
+            let reply = stream.exchange(message(Request::Call(call)), self.timeout);
+            let outcome = match reply.await?.response.ok_or_else(Error::unreadable_reply)? {
                 Response::Result(reply) => {
                     Ok(Reply::from_wire(reply).ok_or_else(Error::unreadable_reply)?)
                 }
                 Response::Error(error) => Err(Error::from_call(error)),
                 Response::Opened(_) => return Err(Error::unreadable_reply()),
             };
-            Ok((stream, outcome))
+            Ok::<_, Error>((stream, outcome))
         };
 
         match exchange.await {
@@ -146,10 +115,7 @@ impl Session {
                 outcome
             }
             Err(error) => {
-                let lost = match error.kind() {
-                    ErrorKind::SessionLost => error,
-                    _ => Error::session_lost(error.message()),
-                };
+                let lost = error.into_loss();
                 self.stream = Err(lost.clone());
                 Err(lost)
             }
@@ -158,22 +124,13 @@ impl Session {
 
     /// Ends the session, and waits a few seconds at most until the server has let go of it.
     pub async fn close(self) {
-        if let Ok(mut stream) = self.stream {
-            drop(stream.requests);
-            let _ = tokio::time::timeout(GRACE, stream.replies.message()).await;
+        if let Ok(stream) = self.stream {
+            stream.close().await;
         }
     }
 }
 
-impl Stream {
-    async fn exchange(&mut self, client: &Client, request: Request) -> Result<Response, Error> {
-        // If the server has ended the stream, its status says why.
-        let request = Some(request);
-        let _ = self.requests.send(pb::SessionRequest { request }).await;
-        match self.replies.message().await {
-            Ok(Some(reply)) => reply.response.ok_or_else(Error::unreadable_reply),
-            Ok(None) => Err(Error::session_lost("the server closed its stream")),
-            Err(status) => Err(client.error(&status)),
-        }
-    }
+fn message(request: Request) -> pb::SessionRequest {
+    let request = Some(request);
+    pb::SessionRequest { request }
 }

@@ -111,6 +111,10 @@ impl Request {
         self.replica.description.fingerprint
     }
 
+    pub fn is_stateful(&self) -> bool {
+        self.replica.description.stateful
+    }
+
     pub fn method(&self) -> &Method {
         &self.replica.description.methods[self.method]
     }

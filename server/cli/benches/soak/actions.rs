@@ -129,8 +129,12 @@ impl Site {
         } else {
             rng.usize(..case.calls.len())
         }];
-        let send =
-            |module: Module| async move { module.execute(&call.method, call.inputs.clone()).await };
+        let send = |module: Module| async move {
+            module
+                .with_fresh_state()
+                .execute(&call.method, call.inputs.clone())
+                .await
+        };
         let brief = Duration::from_micros(rng.u64(..2000));
 
         match action {

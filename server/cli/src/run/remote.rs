@@ -36,7 +36,7 @@ pub(super) async fn call(url: &str, args: &Args) -> Result<(Outputs, Vec<StepTim
 
     let inputs = inputs::read(&method.inputs, &args.inputs)?;
     let inputs: Vec<_> = inputs.into_iter().map(send).collect::<Result<_>>()?;
-    let module = module.with_version(model.version);
+    let module = module.with_version(model.version).with_fresh_state();
     let reply = module.execute(&method.name, inputs).await?;
 
     let outputs = method.outputs.into_iter().zip(reply.outputs);

@@ -43,11 +43,26 @@ impl Address {
     }
 }
 
+#[test]
+fn a_program_with_state_gets_fresh_state_only_if_the_caller_asks_for_that() {
+    let server = Server::start(&[&in_project("tests/effects"), "--load", "lazy"]);
+    let client = blocking::Client::connect(&server.url).unwrap();
+    let (module, first) = (client.module("decoder"), decoder_calls().remove(0));
+    let error = module.forward(first.inputs.clone()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::SessionNeeded);
+    assert_has(error.message(), "Module::session");
+
+    let fresh = module.with_fresh_state();
+    for _ in 0..2 {
+        check(&first, fresh.forward(first.inputs.clone()).unwrap());
+    }
+}
+
 #[tokio::test]
 async fn after_a_restart_calls_go_on_but_a_session_is_lost() {
     let (address, calls) = (Address::reserve(), decoder_calls());
     let server = address.serve().await;
-    let module = server.client().await.module("decoder");
+    let module = server.client().await.module("decoder").with_fresh_state();
     let hasty = Client::builder(&server.url).max_attempts(1).connect();
     let hasty = hasty.await.unwrap();
     let mut session = module.session().await.unwrap();
@@ -79,7 +94,7 @@ async fn a_restart_during_a_call_is_outlived_by_it_unless_it_is_in_a_session() {
     let (address, calls) = (Address::reserve(), decoder_calls());
     let server = address.serve().await;
     let patient = Client::builder(&server.url).max_attempts(30).connect();
-    let module = patient.await.unwrap().module("decoder");
+    let module = patient.await.unwrap().module("decoder").with_fresh_state();
     let mut session = module.session().await.unwrap();
 
     server.signal("STOP");

@@ -111,7 +111,7 @@ impl Server {
 
     /// Makes a recorded call through both APIs, and checks both answers.
     pub(crate) async fn replay(&self, model: &str, call: &Call) {
-        let module = self.client().await.module(model);
+        let module = self.client().await.module(model).with_fresh_state();
         let reply = module
             .execute(&call.method, call.inputs.clone())
             .await

@@ -123,6 +123,7 @@ async fn execute(
         }),
         profile: profile.collect(),
         fingerprint: request.fingerprint(),
+        stateful: request.is_stateful(),
     };
     let fits = shared.message_limit.check_reply(&response);
     fits.map_err(|error| request.locate(error))?;

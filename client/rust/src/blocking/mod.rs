@@ -12,6 +12,8 @@
 //! A client has one thread for its connections, and any number of threads may call through it.
 //! A call panics if it is made from async code, where it would stall other tasks.
 
+mod text;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +24,9 @@ use crate::{
     RuntimeInfo, ServerStatus,
 };
 
-/// Runs the connections until the last client, module and session is dropped.
+pub use text::{Conversation, Generation, Turn};
+
+/// Runs the connections until the client and all that came from it are dropped.
 #[derive(Debug)]
 struct Driver {
     handle: Handle,
@@ -145,6 +149,12 @@ impl Module {
         self
     }
 
+    /// See [`crate::Module::with_fresh_state`].
+    pub fn with_fresh_state(mut self) -> Self {
+        self.inner = self.inner.with_fresh_state();
+        self
+    }
+
     /// See [`crate::Module::describe`].
     pub fn describe(&self) -> Result<ModelMeta, Error> {
         self.driver.wait(self.inner.describe())
@@ -158,7 +168,7 @@ impl Module {
         })
     }
 
-    /// See [`crate::Module::forward`]. Each call sees fresh state; a [`Session`] keeps it.
+    /// See [`crate::Module::forward`].
     pub fn forward(
         &self,
         inputs: impl IntoIterator<Item = impl Into<EValue>>,
@@ -166,7 +176,7 @@ impl Module {
         self.driver.wait(self.inner.forward(inputs))
     }
 
-    /// See [`crate::Module::execute`]. Each call sees fresh state; a [`Session`] keeps it.
+    /// See [`crate::Module::execute`].
     pub fn execute(
         &self,
         method: &str,
