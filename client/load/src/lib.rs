@@ -4,16 +4,19 @@
 
 #![forbid(unsafe_code)]
 
+mod grpc;
 mod pacer;
 mod plot;
 mod popularity;
 mod report;
 mod search;
+pub mod text;
 mod traffic;
 pub mod v2;
+mod wire;
 
-pub use plot::{Point, plot};
+pub use plot::{Panel, Point, plot};
 pub use popularity::Zipf;
-pub use report::{Failure, Measurement, Report, Second};
+pub use report::{Answer, Failure, Measurement, Report, Second, Times};
 pub use search::Search;
 pub use traffic::{Arrivals, Traffic};

@@ -1,12 +1,13 @@
-//! Latency against throughput, as SVG.
+//! Times against throughput, as SVG.
 
 use std::error::Error;
 use std::time::Duration;
 
+use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::Report;
+use crate::Times;
 
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
 const CURVES: [(&str, f64, RGBColor); 3] = [
@@ -17,46 +18,66 @@ const CURVES: [(&str, f64, RGBColor); 3] = [
 const INK: RGBColor = RGBColor(70, 70, 70);
 const FONT: &str = "sans-serif";
 
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// One chart.
+pub struct Panel<'a> {
+    /// What the throughput counts, such as `Answers`.
+    pub counted: &'a str,
+    /// What the times are, such as `Latency`.
+    pub timed: &'a str,
+    pub target: Option<Duration>,
+    /// They are joined in this order. Those with no times are left out.
+    pub points: Vec<Point<'a>>,
+}
+
 /// One run.
 pub struct Point<'a> {
     /// Written beside it, such as its number of clients.
     pub label: String,
-    pub report: &'a Report,
+    pub throughput: f64,
+    pub times: &'a Times,
 }
 
-/// Joins the points in their order, and leaves out those with no answer.
-pub fn plot(
-    title: &str,
-    points: &[Point<'_>],
-    target: Option<Duration>,
-) -> Result<String, Box<dyn Error + Send + Sync>> {
-    let points: Vec<_> = points.iter().filter(|x| x.report.answered() > 0).collect();
+/// Draws the panels one below another.
+pub fn plot(title: &str, panels: &[Panel<'_>]) -> Outcome<String> {
+    let mut svg = String::new();
+    let size = (860, 40 + 480 * panels.len() as u32);
+    let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+    page.fill(&WHITE)?;
+    let areas =
+        (page.margin(12, 0, 0, 0).titled(title, (FONT, 20))?).split_evenly((panels.len(), 1));
+    for (area, panel) in areas.into_iter().zip(panels) {
+        draw(&area, panel)?;
+    }
+    page.present()?;
+    drop(page);
+    Ok(svg)
+}
+
+fn draw(area: &DrawingArea<SVGBackend<'_>, Shift>, panel: &Panel<'_>) -> Outcome<()> {
+    let points: Vec<_> = (panel.points.iter())
+        .filter(|x| !x.times.is_empty())
+        .collect();
     let millis = |time: Duration| (time.as_secs_f64() * 1e3).max(1e-3);
-    let place = |point: &Point<'_>, quantile| {
-        let report = point.report;
-        (report.throughput(), millis(report.latency(quantile)))
-    };
+    let place = |point: &Point<'_>, share| (point.throughput, millis(point.times.quantile(share)));
 
     let ends = points.iter().flat_map(|x| [place(x, 0.5), place(x, 0.99)]);
     let right = 1.08 * ends.clone().map(|(x, _)| x).fold(1.0, f64::max);
-    let heights = ends.map(|(_, y)| y).chain(target.map(millis));
+    let heights = ends.map(|(_, y)| y).chain(panel.target.map(millis));
     let low = heights.clone().reduce(f64::min).unwrap_or(1.0);
     let marks = marks(low, 1.25 * heights.reduce(f64::max).unwrap_or(1.0));
     let range = marks[0]..marks[marks.len() - 1];
 
-    let mut svg = String::new();
-    let area = SVGBackend::with_string(&mut svg, (860, 520)).into_drawing_area();
-    area.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&area)
-        .caption(title, (FONT, 20))
+    let mut chart = ChartBuilder::on(area)
         .margin(20)
         .x_label_area_size(48)
         .y_label_area_size(64)
         .build_cartesian_2d(0.0..right, range.log_scale().with_key_points(marks))?;
     chart
         .configure_mesh()
-        .x_desc("Answers a second")
-        .y_desc("Latency in ms")
+        .x_desc(format!("{} a second", panel.counted))
+        .y_desc(format!("{} in ms", panel.timed))
         .x_label_formatter(&round)
         .y_label_formatter(&round)
         .label_style((FONT, 15, &INK))
@@ -73,7 +94,7 @@ pub fn plot(
             .label(name)
             .legend(swatch(style));
     }
-    if let Some(height) = target.map(millis) {
+    if let Some(height) = panel.target.map(millis) {
         let line = DashedLineSeries::new([(0.0, height), (right, height)], 6, 4, INK.into());
         (chart.draw_series(line)?)
             .label("target")
@@ -84,15 +105,15 @@ pub fn plot(
     let style = TextStyle::from((FONT, 14)).color(&INK);
     let (style, mut taken) = (style.pos(Pos::new(HPos::Right, VPos::Bottom)), Vec::new());
     for point in &points {
-        let (x, y) = chart.backend_coord(&place(point, 0.99));
-        let label = match point.report.failed() {
-            0 => point.label.clone(),
-            failed => format!("{}, {failed} failed", point.label),
-        };
+        let ((x, y), origin) = (
+            chart.backend_coord(&place(point, 0.99)),
+            area.get_base_pixel(),
+        );
+        let (x, y, label) = (x - origin.0, y - origin.1, &point.label);
         let left = x - 7 * label.len() as i32;
         let covers = |&(a, b, row): &(i32, i32, i32)| left < b && a < x && row.abs_diff(y) < 13;
         if !taken.iter().any(covers) {
-            area.draw_text(&label, &style, (x - 4, y - 4))?;
+            area.draw_text(label, &style, (x - 4, y - 4))?;
             taken.push((left, x, y));
         }
     }
@@ -102,9 +123,7 @@ pub fn plot(
         .label_font((FONT, 15, &INK))
         .background_style(WHITE.mix(0.85))
         .draw()?;
-    area.present()?;
-    drop((chart, area));
-    Ok(svg)
+    Ok(())
 }
 
 /// Those of 1, 2, 5, 10 and so on that span `low` to `high`.

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
+use tokio::time::Instant;
 
 /// Why a call got no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -34,31 +35,96 @@ impl From<pteron_transport::Error> for Failure {
     }
 }
 
+/// What is known of an answer, besides when it ended.
+#[derive(Clone, Debug, Default)]
+pub struct Answer {
+    /// When each token came, if it is generated text.
+    pub tokens: Vec<Instant>,
+}
+
+impl From<()> for Answer {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+/// A distribution of times, to three digits.
+#[derive(Clone, Debug)]
+pub struct Times {
+    micros: Histogram<u64>,
+}
+
+impl Times {
+    fn new() -> Self {
+        let micros = Histogram::new(3).expect("three digits are within the library's range");
+        Self { micros }
+    }
+
+    pub(crate) fn record(&mut self, time: Duration) {
+        self.micros += time.as_micros() as u64;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.micros.is_empty()
+    }
+
+    /// The time that this share of them stayed within, such as 0.99.
+    pub fn quantile(&self, share: f64) -> Duration {
+        Duration::from_micros(self.micros.value_at_quantile(share))
+    }
+
+    pub fn mean(&self) -> Duration {
+        Duration::from_micros(self.micros.mean().round() as u64)
+    }
+}
+
 /// What the calls that were due during a measurement came to.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// Of answered calls, in microseconds.
-    latencies: Histogram<u64>,
+    /// From when each answered call was due until its end.
+    pub latencies: Times,
+    /// From when each was due until its first token.
+    pub first_token: Times,
+    /// From each of its tokens until the next.
+    pub between_tokens: Times,
     /// How many calls failed with each status, and the first of them.
     pub failures: BTreeMap<String, (u64, Failure)>,
     /// Answers that came during the measurement, whenever their calls were due.
     pub(crate) delivered: u64,
+    /// Likewise the tokens of answered calls.
+    pub(crate) delivered_tokens: u64,
     pub(crate) duration: Duration,
 }
 
 impl Report {
     pub(crate) fn new() -> Self {
         Self {
-            latencies: histogram(),
+            latencies: Times::new(),
+            first_token: Times::new(),
+            between_tokens: Times::new(),
             failures: BTreeMap::new(),
             delivered: 0,
+            delivered_tokens: 0,
             duration: Duration::ZERO,
         }
     }
 
-    pub(crate) fn record(&mut self, outcome: Result<Duration, &Failure>) {
-        match outcome {
-            Ok(latency) => self.latencies += latency.as_micros() as u64,
+    pub(crate) fn record(
+        &mut self,
+        due: Instant,
+        ended: Instant,
+        result: &Result<Answer, Failure>,
+    ) {
+        match result {
+            Ok(Answer { tokens }) => {
+                self.latencies.record(ended - due);
+                if let Some(&first) = tokens.first() {
+                    self.first_token.record(first - due);
+                }
+                for pair in tokens.windows(2) {
+                    self.between_tokens.record(pair[1] - pair[0]);
+                }
+            }
             Err(failure) => {
                 let entry = self.failures.entry(failure.status.clone());
                 entry.or_insert_with(|| (0, failure.clone())).0 += 1;
@@ -67,7 +133,7 @@ impl Report {
     }
 
     pub fn answered(&self) -> u64 {
-        self.latencies.len()
+        self.latencies.micros.len()
     }
 
     pub fn failed(&self) -> u64 {
@@ -81,19 +147,24 @@ impl Report {
 
     /// Answers a second. Those that came after the end don't count, so a backlog can't raise it.
     pub fn throughput(&self) -> f64 {
+        self.rate(self.delivered)
+    }
+
+    /// Tokens a second, of all clients together, counted in the same way.
+    pub fn token_throughput(&self) -> f64 {
+        self.rate(self.delivered_tokens)
+    }
+
+    fn rate(&self, count: u64) -> f64 {
         match self.duration.is_zero() {
             true => 0.0,
-            false => self.delivered as f64 / self.duration.as_secs_f64(),
+            false => count as f64 / self.duration.as_secs_f64(),
         }
     }
 
     /// The latency that this share of answered calls stayed within, such as 0.99.
     pub fn latency(&self, quantile: f64) -> Duration {
-        Duration::from_micros(self.latencies.value_at_quantile(quantile))
-    }
-
-    pub fn mean_latency(&self) -> Duration {
-        Duration::from_micros(self.latencies.mean().round() as u64)
+        self.latencies.quantile(quantile)
     }
 }
 
@@ -110,8 +181,8 @@ pub struct Measurement {
     pub total: Report,
     pub by_model: Vec<Report>,
     pub timeline: Vec<Second>,
-    /// How late calls were sent, in microseconds.
-    pub(crate) lags: Histogram<u64>,
+    /// How long after they were due calls were sent.
+    pub lags: Times,
 }
 
 impl Measurement {
@@ -120,16 +191,7 @@ impl Measurement {
             total: Report::new(),
             by_model: vec![Report::new(); models],
             timeline: Vec::new(),
-            lags: histogram(),
+            lags: Times::new(),
         }
     }
-
-    /// The time after they were due within which this share of the calls was sent.
-    pub fn lag(&self, quantile: f64) -> Duration {
-        Duration::from_micros(self.lags.value_at_quantile(quantile))
-    }
-}
-
-fn histogram() -> Histogram<u64> {
-    Histogram::new(3).expect("three digits are within the library's range")
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 use crate::pacer::{Poisson, pace};
-use crate::{Failure, Measurement, Report, Second};
+use crate::{Answer, Failure, Measurement, Report, Second};
 
 /// Past this, an open loop's calls fail unsent, so that a stuck server can't use up our memory.
 const MOST_IN_FLIGHT: usize = 100_000;
@@ -43,7 +43,7 @@ impl Traffic {
     /// for every one: to leave out those that outlast the end would be to leave out the slowest.
     ///
     /// `stop` brings the end forward. `progress` is given the time since the start.
-    pub async fn measure<T, E: Into<Failure>, F>(
+    pub async fn measure<T: Into<Answer>, E: Into<Failure>, F>(
         self,
         models: usize,
         call: impl FnMut(&mut Rng) -> (usize, F),
@@ -60,7 +60,10 @@ impl Traffic {
     }
 
     /// For throughput under overload: calls that outlast the end are cancelled, and not counted.
-    pub async fn run<T, E: Into<Failure>, F>(self, mut call: impl FnMut(&mut Rng) -> F) -> Report
+    pub async fn run<T: Into<Answer>, E: Into<Failure>, F>(
+        self,
+        mut call: impl FnMut(&mut Rng) -> F,
+    ) -> Report
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
@@ -87,12 +90,13 @@ struct Outcome {
     model: usize,
     due: Instant,
     ended: Instant,
-    failure: Option<Failure>,
+    result: Result<Answer, Failure>,
 }
 
 impl<C, T, E, F> Run<C>
 where
     C: FnMut(&mut Rng) -> (usize, F),
+    T: Into<Answer>,
     E: Into<Failure>,
     F: Future<Output = Result<T, E>> + Send + 'static,
 {
@@ -171,33 +175,37 @@ where
                 model,
                 due,
                 ended: due,
-                failure: Some(Failure::new("UNSENT", message)),
+                result: Err(Failure::new("UNSENT", message)),
             });
         }
 
         if due >= self.counted {
-            self.measurement.lags += due.elapsed().as_micros() as u64;
+            self.measurement.lags.record(due.elapsed());
         }
         let closed = matches!(self.arrivals, Arrivals::Closed { .. });
         self.running.spawn(async move {
-            let failure: Option<Failure> = call.await.err().map(Into::into);
+            let result = call.await.map(T::into).map_err(E::into);
             let ended = Instant::now();
-            if closed && (failure.as_ref()).is_some_and(|x| x.status == Failure::CONNECTION) {
+            if closed && (result.as_ref()).is_err_and(|x| x.status == Failure::CONNECTION) {
                 sleep(RECONNECT_PAUSE).await;
             }
             Outcome {
                 model,
                 due,
                 ended,
-                failure,
+                result,
             }
         });
     }
 
     fn record(&mut self, outcome: Outcome) {
-        let Outcome { due, ended, .. } = outcome;
-        let result = outcome.failure.as_ref().map_or(Ok(ended - due), Err);
-        let delivered = result.is_ok() && (self.counted..self.end).contains(&ended);
+        let Outcome {
+            due, ended, result, ..
+        } = outcome;
+        let measured = self.counted..self.end;
+        let delivered = result.is_ok() && measured.contains(&ended);
+        let tokens = result.iter().flat_map(|answer| &answer.tokens);
+        let tokens = tokens.filter(|came| measured.contains(came)).count();
 
         // A closed loop's client that is stuck since the warm-up sends nothing else to count.
         let counts = match self.arrivals {
@@ -213,8 +221,9 @@ where
         } = &mut self.measurement;
         for report in [total, &mut by_model[outcome.model]] {
             report.delivered += u64::from(delivered);
+            report.delivered_tokens += tokens as u64;
             if counts {
-                report.record(result);
+                report.record(due, ended, &result);
             }
         }
 
@@ -257,7 +266,9 @@ mod tests {
             let millis = serve(start.elapsed().as_millis() as u64, rng);
             (0, async move {
                 sleep(Duration::from_millis(millis.unwrap_or(1))).await;
-                millis.ok_or_else(|| Failure::new("FULL", "as simulated"))
+                millis
+                    .map(drop)
+                    .ok_or_else(|| Failure::new("FULL", "as simulated"))
             })
         });
 
@@ -284,6 +295,31 @@ mod tests {
         assert_eq!(all.total.latency(0.99).as_millis(), 100);
         let seconds: Vec<_> = all.timeline.iter().map(|second| second.answered).collect();
         assert_eq!((seconds[0], &seconds[1..]), (44, &[40; 9][..]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tokens_count_when_they_come_and_their_gaps_leave_out_the_first_wait() {
+        let traffic = Traffic {
+            arrivals: Arrivals::Closed { clients: 2 },
+            warm_up: Duration::from_millis(1005),
+            duration: Duration::from_secs(2),
+            seed: 1,
+        };
+        // One answer outlasts the whole run: a token after half a second, and then one each 10 ms.
+        let generate = || async {
+            let mut tokens = Vec::new();
+            for millis in [500].into_iter().chain([10; 400]) {
+                sleep(Duration::from_millis(millis)).await;
+                tokens.push(Instant::now());
+            }
+            Ok::<_, Failure>(Answer { tokens })
+        };
+        let all = traffic.measure(1, |_| (0, generate()), sleep(NEVER), |_, _| {});
+        let report = all.await.total;
+        assert_eq!((report.answered(), report.throughput()), (2, 0.0));
+        assert_eq!(report.token_throughput(), 200.0);
+        assert_eq!(report.first_token.mean().as_millis(), 500);
+        assert_eq!(report.between_tokens.quantile(1.0).as_millis(), 10);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,28 +1,19 @@
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use bytes::{BufMut, Bytes};
-use http::header::{CONTENT_TYPE, TE};
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use http::{HeaderMap, Uri};
 use prost::Message;
 use pteron_proto::inference::infer_parameter::ParameterChoice;
 use pteron_proto::inference::model_infer_request::InferInputTensor;
 use pteron_proto::inference::{
     InferParameter, ModelInferRequest, ModelMetadataRequest, ModelMetadataResponse,
 };
-use pteron_transport::{Channel, Endpoint, Fault, RESENDS};
+use pteron_transport::Endpoint;
 
-use super::{Body, Inputs, Model, Parameter, Parameters, Payload, Port, Step};
-use super::{drain, post, unreadable};
+use super::{Inputs, Model, Parameter, Parameters, Port, Step};
 use crate::Failure;
-
-/// A flag for compression and a length come before each message.
-const PREFIX: usize = 5;
+use crate::grpc::{Channels, frame};
+use crate::wire::Payload;
 
 pub(super) struct Grpc {
-    channels: Vec<Channel<Body>>,
-    turn: AtomicUsize,
-    headers: HeaderMap,
+    channels: Channels,
     infer: Uri,
 }
 
@@ -30,32 +21,18 @@ impl Grpc {
     pub(super) async fn connect(
         endpoint: Endpoint,
         connections: usize,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
     ) -> Result<Self, Failure> {
-        let mut channels = Vec::new();
-        for _ in 0..connections.max(1) {
-            channels.push(Channel::connect(endpoint.clone()).await?);
-        }
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-        Ok(Self {
-            channels,
-            turn: AtomicUsize::new(0),
-            headers,
-            infer: uri(&endpoint, "/inference.GRPCInferenceService/ModelInfer"),
-        })
+        let channels = Channels::connect(endpoint, connections, headers).await?;
+        let infer = channels.uri("/inference.GRPCInferenceService/ModelInfer");
+        Ok(Self { channels, infer })
     }
 
     pub(super) async fn inputs(&self, model: &Model) -> Result<Vec<Port>, Failure> {
         let Model { name, version } = model.clone();
-        let message = Bytes::from(ModelMetadataRequest { name, version }.encode_to_vec());
         let path = "/inference.GRPCInferenceService/ModelMetadata";
-        let (uri, mut reply) = (uri(self.channels[0].endpoint(), path), Vec::new());
-        let request = frame(&[], message);
-        self.call(&uri, request, None, Some(&mut reply)).await?;
-
-        let metadata = reply.get(PREFIX..).map(ModelMetadataResponse::decode);
-        let metadata = (metadata.and_then(Result::ok)).ok_or_else(|| unreadable("metadata"))?;
+        let request = ModelMetadataRequest { name, version };
+        let metadata: ModelMetadataResponse = self.channels.ask(path, &request, "metadata").await?;
         let ports = metadata.inputs.into_iter().map(|input| Port {
             name: input.name,
             datatype: input.datatype,
@@ -74,32 +51,7 @@ impl Grpc {
             }
         };
         let affinity = step.map(|step| step.id as usize);
-        self.call(&self.infer, payload, affinity, None).await
-    }
-
-    async fn call(
-        &self,
-        uri: &Uri,
-        payload: Payload,
-        affinity: Option<usize>,
-        kept: Option<&mut Vec<u8>>,
-    ) -> Result<(), Failure> {
-        let turn = affinity.unwrap_or_else(|| self.turn.fetch_add(1, Ordering::Relaxed));
-        let count = self.channels.len();
-        let (channel, affinity) = (&self.channels[turn % count], affinity.map(|x| x / count));
-
-        let mut resends = 0;
-        let reply = loop {
-            let request = post(uri, &self.headers, payload.clone());
-            match channel.send(request, affinity).await {
-                Err(error) if error.fault == Fault::Refused && resends < RESENDS => resends += 1,
-                reply => break reply?,
-            }
-        };
-
-        let (head, body) = reply.into_parts();
-        let trailers = drain(channel.endpoint(), body, kept).await?;
-        verdict(head.status, trailers.as_ref().unwrap_or(&head.headers))
+        self.channels.call(&self.infer, payload, affinity).await
     }
 }
 
@@ -128,42 +80,6 @@ pub(super) fn encode(
     Ok(frame(&[], request.encode_to_vec().into()))
 }
 
-fn verdict(http_status: StatusCode, trailers: &HeaderMap) -> Result<(), Failure> {
-    if trailers.get("grpc-status").is_some_and(|code| code == "0") {
-        return Ok(());
-    }
-    Err(match tonic::Status::from_header_map(trailers) {
-        Some(status) => Failure::new(name(status.code()), status.message()),
-        None if http_status.is_success() => unreadable("gRPC: it has no status"),
-        None => Failure::new(
-            format!("HTTP {}", http_status.as_u16()),
-            "the reply is not gRPC, so it came from a proxy or from the HTTP port",
-        ),
-    })
-}
-
-/// `DEADLINE_EXCEEDED` for `DeadlineExceeded`.
-fn name(code: tonic::Code) -> String {
-    let mut name = String::new();
-    for letter in format!("{code:?}").chars() {
-        if letter.is_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.push(letter.to_ascii_uppercase());
-    }
-    name
-}
-
-/// A message of `first` and then `shared`.
-fn frame(first: &[u8], shared: Bytes) -> Payload {
-    let mut bytes = Vec::with_capacity(PREFIX + first.len());
-    bytes.put_u8(0);
-    bytes.put_u32((first.len() + shared.len()) as u32);
-    bytes.put_slice(first);
-    let own = bytes.into();
-    Payload { own, shared }
-}
-
 fn with_parameters(parameters: Parameters) -> ModelInferRequest {
     let entry = |(name, value)| {
         let parameter_choice = Some(match value {
@@ -177,10 +93,4 @@ fn with_parameters(parameters: Parameters) -> ModelInferRequest {
         parameters: parameters.into_iter().map(entry).collect(),
         ..ModelInferRequest::default()
     }
-}
-
-fn uri(endpoint: &Endpoint, path: &'static str) -> Uri {
-    let mut parts = endpoint.origin().clone().into_parts();
-    parts.path_and_query = Some(PathAndQuery::from_static(path));
-    Uri::from_parts(parts).expect("an origin has a scheme and an authority")
 }

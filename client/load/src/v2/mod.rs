@@ -8,10 +8,8 @@ mod workload;
 
 use std::collections::BTreeMap;
 
-use bytes::buf::Chain;
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http::HeaderMap;
-use http_body_util::Full;
 use pteron_tensor::{DType, Tensor};
 use pteron_transport::Endpoint;
 use serde::{Deserialize, Serialize};
@@ -19,17 +17,9 @@ use serde::{Deserialize, Serialize};
 use self::grpc::Grpc;
 use self::rest::Rest;
 use crate::Failure;
+use crate::wire::Payload;
 
 pub use workload::{Share, Workload};
-
-type Body = Full<Chain<Bytes, Bytes>>;
-
-/// A request's body: a few bytes that may be one call's own, and then those that all calls share.
-#[derive(Clone, Default)]
-struct Payload {
-    own: Bytes,
-    shared: Bytes,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -204,38 +194,4 @@ impl Server {
             _ => unreachable!("a server is only given what it encoded"),
         }
     }
-}
-
-/// The most that is kept of a reply that is read for its contents.
-const MOST_KEPT: usize = 16 << 20;
-
-/// Reads a reply to its end, and gives its trailers. It keeps the data only if it is asked to.
-async fn drain(
-    endpoint: &Endpoint,
-    mut body: hyper::body::Incoming,
-    mut kept: Option<&mut Vec<u8>>,
-) -> Result<Option<HeaderMap>, Failure> {
-    while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
-        match (
-            frame.map_err(|e| endpoint.broke(&e))?.into_data(),
-            &mut kept,
-        ) {
-            (Ok(data), Some(kept)) if kept.len() < MOST_KEPT => kept.extend_from_slice(&data),
-            (Ok(_), _) => {}
-            (Err(frame), _) => return Ok(frame.into_trailers().ok()),
-        }
-    }
-    Ok(None)
-}
-
-fn post(uri: &http::Uri, headers: &HeaderMap, payload: Payload) -> http::Request<Body> {
-    let mut request = http::Request::new(Full::new(payload.own.chain(payload.shared)));
-    *request.method_mut() = http::Method::POST;
-    *request.uri_mut() = uri.clone();
-    *request.headers_mut() = headers.clone();
-    request
-}
-
-fn unreadable(what: &str) -> Failure {
-    Failure::new("PROTOCOL", format!("the reply is not {what}"))
 }

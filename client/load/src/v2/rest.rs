@@ -19,9 +19,9 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::{Body, Inputs, Model, Parameter, Parameters, Payload, Port, Step, Value};
-use super::{drain, post, unreadable};
+use super::{Inputs, Model, Parameter, Parameters, Port, Step, Value};
 use crate::Failure;
+use crate::wire::{Body, Payload, drain, post, unreadable};
 
 const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -10,6 +10,8 @@ use tokio::task::JoinSet;
 
 use super::{Encoded, Inputs, Model, Parameters, Server, Step, Wire};
 use crate::Failure;
+use crate::popularity::Weights;
+use crate::wire::within;
 
 /// One model's part of a workload.
 pub struct Share {
@@ -25,13 +27,12 @@ pub struct Share {
 pub struct Workload {
     server: Server,
     parts: Vec<Part>,
+    weights: Weights,
     timeout: Duration,
     next_id: AtomicU32,
 }
 
 struct Part {
-    /// Its weight and those of the parts before it.
-    cumulative: f64,
     requests: Vec<Encoded>,
     turn: AtomicUsize,
     sequence_length: Option<NonZeroUsize>,
@@ -55,12 +56,10 @@ impl Workload {
         parameters: &Parameters,
         timeout: Duration,
     ) -> Result<Arc<Self>, Failure> {
-        let (mut parts, mut cumulative) = (Vec::new(), 0.0);
+        let mut parts = Vec::new();
         for share in shares {
             let encode = |inputs| server.encode(&share.model, inputs, parameters);
-            cumulative += share.weight;
             parts.push(Part {
-                cumulative,
                 requests: share.samples.iter().map(encode).collect::<Result<_, _>>()?,
                 turn: AtomicUsize::new(0),
                 sequence_length: share.sequence_length,
@@ -70,6 +69,7 @@ impl Workload {
         Ok(Arc::new(Self {
             server,
             parts,
+            weights: shares.iter().map(|share| share.weight).collect(),
             timeout,
             // Not from the seed, so that two generators on one server keep apart.
             next_id: fastrand::u32(1..1 << 31).into(),
@@ -92,9 +92,7 @@ impl Workload {
         self: &Arc<Self>,
         rng: &mut Rng,
     ) -> (usize, impl Future<Output = Result<(), Failure>> + use<>) {
-        let point = rng.f64() * self.parts.last().map_or(0.0, |part| part.cumulative);
-        let share = self.parts.partition_point(|part| part.cumulative < point);
-        let this = self.clone();
+        let (share, this) = (self.weights.pick(rng), self.clone());
         (share, async move { this.send(&this.parts[share]).await })
     }
 
@@ -120,11 +118,7 @@ impl Workload {
 
     async fn infer(&self, part: &Part, sample: usize, step: Option<Step>) -> Result<(), Failure> {
         let request = &part.requests[sample % part.requests.len()];
-        let call = tokio::time::timeout(self.timeout, self.server.infer(request, step));
-        call.await.unwrap_or_else(|_| {
-            let message = format!("no reply came within {:?}", self.timeout);
-            Err(Failure::new("TIMEOUT", message))
-        })
+        within(self.timeout, self.server.infer(request, step)).await
     }
 
     /// How many calls had to wait for an HTTP connection since it was last asked.

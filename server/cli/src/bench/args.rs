@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, ValueEnum, value_parser};
 use http::{HeaderName, HeaderValue};
 use pteron_load::v2::{self, Model, Parameter};
+use pteron_load::{Report, Times};
 use serde::Serialize;
 
 use crate::remote::Security;
@@ -15,7 +16,8 @@ pub(super) const HIGHEST_RATE: f64 = 1e6;
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("load").args(["concurrency", "rate", "p99"])))]
+#[command(group(ArgGroup::new("load").args(["concurrency", "rate"])))]
+#[command(group(ArgGroup::new("search").multiple(true).conflicts_with("load")))]
 pub(crate) struct Args {
     /// NAME[:VERSION][=WEIGHT]. Calls go to several models in proportion to their weights
     #[arg(value_name = "MODEL", required = true, value_parser = weighted)]
@@ -46,10 +48,18 @@ pub(crate) struct Args {
 
     /// Search for the highest rate at which no call fails and 99% take no longer than this
     #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Load")]
+    #[arg(group = "search")]
     pub(super) p99: Option<Duration>,
 
-    /// How long each run is measured
-    #[arg(long, short, value_name = "TIME", default_value = "5s")]
+    /// How long each run is measured [default: 5s, or 20s with --generate]
+    #[arg(
+        long,
+        short,
+        value_name = "TIME",
+        default_value = "5s",
+        hide_default_value = true
+    )]
+    #[arg(default_value_if("generate", "true", "20s"))]
     #[arg(value_parser = some_time, help_heading = "Load")]
     pub(super) duration: Duration,
 
@@ -58,8 +68,14 @@ pub(crate) struct Args {
     #[arg(value_parser = time, help_heading = "Load")]
     pub(super) warm_up: Duration,
 
-    /// When a call is given up
-    #[arg(long, value_name = "TIME", default_value = "10s")]
+    /// When a call is given up [default: 10s, or 5m with --generate]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "10s",
+        hide_default_value = true
+    )]
+    #[arg(default_value_if("generate", "true", "5m"))]
     #[arg(value_parser = some_time, help_heading = "Load")]
     pub(super) timeout: Duration,
 
@@ -105,6 +121,31 @@ pub(crate) struct Args {
     #[arg(help_heading = "Requests")]
     pub(super) header: Vec<(HeaderName, HeaderValue)>,
 
+    /// Have a language model generate text, and time its tokens. It needs a Pteron server
+    #[arg(long, conflicts_with_all = ["protocol", "input", "shape", "sequence_length"])]
+    #[arg(help_heading = "Text")]
+    pub(super) generate: bool,
+
+    /// The length of each prompt
+    #[arg(long, value_name = "N", default_value = "128", requires = "generate")]
+    #[arg(value_parser = value_parser!(u32).range(1..), help_heading = "Text")]
+    pub(super) prompt_tokens: u32,
+
+    /// The length of each answer
+    #[arg(long, value_name = "N", default_value = "128", requires = "generate")]
+    #[arg(value_parser = value_parser!(u32).range(1..), help_heading = "Text")]
+    pub(super) output_tokens: u32,
+
+    /// As --p99, for the time to the first token
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Text")]
+    #[arg(group = "search", requires = "generate")]
+    pub(super) p99_first_token: Option<Duration>,
+
+    /// As --p99, for the time between tokens
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Text")]
+    #[arg(group = "search", requires = "generate")]
+    pub(super) p99_between_tokens: Option<Duration>,
+
     /// Also write the results as JSON. With -, they go to standard output in place of the table
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     pub(super) json: Option<PathBuf>,
@@ -115,6 +156,45 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     pub(super) security: Security,
+}
+
+impl Args {
+    /// What a search holds the p99s to. Without any, there is no search.
+    pub(super) fn targets(&self) -> impl Iterator<Item = (Span, Duration)> {
+        (Span::ALL.into_iter()).filter_map(|span| Some((span, self.target(span)?)))
+    }
+
+    pub(super) fn target(&self, span: Span) -> Option<Duration> {
+        match span {
+            Span::FirstToken => self.p99_first_token,
+            Span::BetweenTokens => self.p99_between_tokens,
+            Span::Answer => self.p99,
+        }
+    }
+
+    pub(super) fn is_search(&self) -> bool {
+        self.targets().next().is_some()
+    }
+}
+
+/// What is timed.
+#[derive(Clone, Copy)]
+pub(super) enum Span {
+    FirstToken,
+    BetweenTokens,
+    Answer,
+}
+
+impl Span {
+    const ALL: [Self; 3] = [Self::FirstToken, Self::BetweenTokens, Self::Answer];
+
+    pub(super) fn of(self, report: &Report) -> &Times {
+        match self {
+            Self::FirstToken => &report.first_token,
+            Self::BetweenTokens => &report.between_tokens,
+            Self::Answer => &report.latencies,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]

@@ -4,24 +4,24 @@ mod args;
 mod inputs;
 mod results;
 mod runner;
+mod text;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HeaderValue};
 use pteron_load::Failure;
-use pteron_load::v2::{self, Server, Workload};
+use pteron_load::v2::{self, Server};
 use pteron_transport::Endpoint;
 
 pub(crate) use self::args::Args;
 use self::args::Protocol;
 use self::results::Results;
-use self::runner::Runner;
+use self::runner::{Runner, Workload};
 use crate::table::printable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -99,15 +99,43 @@ async fn measure(args: &Args) -> Result<Results<'_>> {
     })
 }
 
-async fn prepare(args: &Args, endpoint: Endpoint) -> Result<(Arc<Workload>, Protocol)> {
-    let given = inputs::read(&args.input)?;
+async fn prepare(args: &Args, endpoint: Endpoint) -> Result<(Workload, Protocol)> {
     let mut headers = HeaderMap::from_iter(args.header.iter().cloned());
     if let Some(key) = crate::remote::key()? {
         let header = HeaderValue::try_from(format!("Bearer {key}"));
         let header = header.context("PTERON_API_KEY must be printable ASCII")?;
         headers.entry(AUTHORIZATION).or_insert(header);
     }
+    match args.generate {
+        true => Ok((prepare_text(args, endpoint, headers).await?, Protocol::Grpc)),
+        false => prepare_inference(args, endpoint, headers).await,
+    }
+}
 
+async fn prepare_text(args: &Args, endpoint: Endpoint, headers: HeaderMap) -> Result<Workload> {
+    let (task, connections) = (text::task(args)?, connections(args));
+    let shares: Vec<_> = args.models.iter().map(text::share).collect::<Result<_>>()?;
+    let workload = pteron_load::text::Workload::connect(
+        endpoint,
+        connections,
+        headers,
+        &shares,
+        task,
+        args.timeout,
+    );
+    let workload = set_up(args, workload).await?;
+
+    let (prompt, output) = (args.prompt_tokens, args.output_tokens);
+    eprintln!("prompts of {prompt} tokens, answers of {output}");
+    Ok(Workload::Text(workload))
+}
+
+async fn prepare_inference(
+    args: &Args,
+    endpoint: Endpoint,
+    headers: HeaderMap,
+) -> Result<(Workload, Protocol)> {
+    let given = inputs::read(&args.input)?;
     let server = Server::connect(endpoint, args.protocol.into(), connections(args), headers);
     let server = set_up(args, server).await?;
     let protocol = match server.protocol() {
@@ -125,7 +153,7 @@ async fn prepare(args: &Args, endpoint: Endpoint) -> Result<(Arc<Workload>, Prot
     }
     let shares = inputs::shares(args, &ports, &given)?;
     let parameters = args.parameter.iter().cloned().collect();
-    let workload = Workload::new(server, &shares, &parameters, args.timeout)?;
+    let workload = v2::Workload::new(server, &shares, &parameters, args.timeout)?;
 
     for (index, (model, share)) in args.models.iter().zip(&shares).enumerate() {
         let inputs = inputs::describe(&share.samples[0]);
@@ -136,7 +164,7 @@ async fn prepare(args: &Args, endpoint: Endpoint) -> Result<(Arc<Workload>, Prot
                 format!("a first call to {model} failed (--shape and --input change its inputs)")
             })?;
     }
-    Ok((workload, protocol))
+    Ok((Workload::Inference(workload), protocol))
 }
 
 async fn set_up<T>(args: &Args, call: impl Future<Output = Result<T, Failure>>) -> Result<T> {
@@ -148,14 +176,14 @@ async fn set_up<T>(args: &Args, call: impl Future<Output = Result<T, Failure>>) 
         "CONNECTION" if args.protocol != Protocol::Grpc => {
             anyhow!("{} (is that the server's HTTP port?)", failure.message)
         }
-        "CONNECTION" => anyhow!(failure.message),
+        "CONNECTION" | "UNSENT" => anyhow!(failure.message),
         _ => failure.into(),
     })
 }
 
 /// Servers and proxies often allow a gRPC connection no more than 100 calls at once.
 fn connections(args: &Args) -> usize {
-    let closed = args.rate.is_empty() && args.p99.is_none();
+    let closed = args.rate.is_empty() && !args.is_search();
     let clients = args.concurrency.iter().copied().max().filter(|_| closed);
     let default = match args.protocol {
         Protocol::Grpc => clients.map_or(8, |clients| clients.div_ceil(100)),

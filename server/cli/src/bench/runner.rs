@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use pteron_load::v2::Workload;
-use pteron_load::{Arrivals, Report, Search, Traffic};
+use pteron_load::{Arrivals, Report, Search, Traffic, text, v2};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::args::{Args, HIGHEST_RATE};
+use super::args::{Args, HIGHEST_RATE, Span};
 use super::results::{Run, describe, millis};
 
 /// A search begins at the throughput that this many clients get.
@@ -17,15 +16,20 @@ const SCOUTS: usize = 32;
 /// It tries no rate that gives a run fewer calls than this.
 const FEWEST_CALLS: f64 = 10.0;
 
+pub(super) enum Workload {
+    Inference(Arc<v2::Workload>),
+    Text(Arc<text::Workload>),
+}
+
 pub(super) struct Runner<'a> {
     args: &'a Args,
-    workload: Arc<Workload>,
+    workload: Workload,
     interrupted: watch::Receiver<bool>,
     runs: Vec<Run>,
 }
 
 impl<'a> Runner<'a> {
-    pub(super) fn new(args: &'a Args, workload: Arc<Workload>) -> Self {
+    pub(super) fn new(args: &'a Args, workload: Workload) -> Self {
         let (interrupt, interrupted) = watch::channel(false);
         tokio::spawn(async move {
             if tokio::signal::ctrl_c().await.is_ok() {
@@ -49,8 +53,8 @@ impl<'a> Runner<'a> {
         tokio::task::yield_now().await;
 
         let args = self.args;
-        if let Some(target) = args.p99 {
-            self.search(target).await;
+        if args.is_search() {
+            self.search().await;
         } else if args.rate.is_empty() {
             for clients in args.concurrency.iter().map(|&clients| clients.into()) {
                 self.run(Arrivals::Closed { clients }).await;
@@ -63,14 +67,15 @@ impl<'a> Runner<'a> {
         self.runs
     }
 
-    async fn search(&mut self, target: Duration) -> Option<()> {
+    async fn search(&mut self) -> Option<()> {
+        let args = self.args;
         let scouted = self.run(Arrivals::Closed { clients: SCOUTS }).await?;
         let guess = scouted.measurement.total.throughput();
-        let mut search = Search::new(guess, FEWEST_CALLS / self.args.duration.as_secs_f64());
+        let mut search = Search::new(guess, FEWEST_CALLS / args.duration.as_secs_f64());
 
         while let Some(rate) = search.next_rate().filter(|&rate| rate <= HIGHEST_RATE) {
             let run = self.run(Arrivals::Open { rate }).await?;
-            let met = meets(&run.measurement.total, target);
+            let met = meets(&run.measurement.total, args);
             run.met_target = Some(met);
             search.record(rate, met);
         }
@@ -84,7 +89,7 @@ impl<'a> Runner<'a> {
         }
         let args = self.args;
         // Until the first calls have had time to end, no server would seem to keep up.
-        let warm_up = args.warm_up.max(args.p99.unwrap_or_default());
+        let warm_up = args.warm_up.max(longest_allowed(args));
         let traffic = Traffic {
             arrivals,
             warm_up,
@@ -103,17 +108,26 @@ impl<'a> Runner<'a> {
 
         let mut interrupted = self.interrupted.clone();
         let stop = async { drop(interrupted.wait_for(|&yes| yes).await) };
-        self.workload.take_held_back();
-        let (began, busy) = (Instant::now(), busy_time());
-        let call = |rng: &mut _| self.workload.call(rng);
-        let measurement = traffic.measure(args.models.len(), call, stop, show).await;
+        let (began, busy, models) = (Instant::now(), busy_time(), args.models.len());
+        let (measurement, held_back) = match &self.workload {
+            Workload::Inference(calls) => {
+                calls.take_held_back();
+                let measuring = traffic.measure(models, |rng| calls.call(rng), stop, show);
+                (measuring.await, calls.take_held_back())
+            }
+            Workload::Text(calls) => {
+                let measuring = traffic.measure(models, |rng| calls.call(rng), stop, show);
+                (measuring.await, 0)
+            }
+        };
         // A thread adds to its busy time when it next sleeps.
         tokio::time::sleep(Duration::from_millis(2)).await;
         let busy = (busy_time() - busy)
             .div_duration_f64(began.elapsed())
             .min(1.0);
-        let held_back = self.workload.take_held_back();
-        self.workload.end_sequences().await;
+        if let Workload::Inference(calls) = &self.workload {
+            calls.end_sequences().await;
+        }
         bar.finish_and_clear();
 
         if measurement.total.duration().is_zero() {
@@ -131,11 +145,19 @@ impl<'a> Runner<'a> {
     }
 }
 
+/// How long an answer may take that meets a search's targets, as far as they say.
+fn longest_allowed(args: &Args) -> Duration {
+    let gaps = args.p99_between_tokens.unwrap_or_default() * (args.output_tokens - 1);
+    let tokens = args.p99_first_token.unwrap_or_default() + gaps;
+    args.p99.unwrap_or(tokens.min(args.timeout))
+}
+
 /// A server that answers fewer calls than it is sent would miss any target in a longer run.
-fn meets(report: &Report, target: Duration) -> bool {
+fn meets(report: &Report, args: &Args) -> bool {
     let delivered = report.throughput() * report.duration().as_secs_f64();
     let keeps_up = delivered + FEWEST_CALLS >= 0.97 * report.answered() as f64;
-    report.answered() > 0 && report.failed() == 0 && report.latency(0.99) <= target && keeps_up
+    let is_within = |(span, target): (Span, _)| span.of(report).quantile(0.99) <= target;
+    report.answered() > 0 && report.failed() == 0 && args.targets().all(is_within) && keeps_up
 }
 
 /// The mean over the generator's threads.
@@ -149,6 +171,13 @@ fn figures(report: &Report) -> String {
     let (rate, failed) = (report.throughput(), report.failed());
     match report.answered() {
         0 => format!("no answers, {failed} failed"),
+        _ if !report.first_token.is_empty() => {
+            let (rate, p99) = (report.token_throughput(), report.first_token.quantile(0.99));
+            format!(
+                "{rate:.1} tokens/s, first token p99 {} ms, {failed} failed",
+                millis(p99)
+            )
+        }
         _ => {
             let p99 = millis(report.latency(0.99));
             format!("{rate:.1} answers/s, p99 {p99} ms, {failed} failed")
