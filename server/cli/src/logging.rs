@@ -9,6 +9,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
+use crate::table::printable_lines;
+
 /// The target of what a text log would not hold, and so is written at any level.
 const ALWAYS: &str = "always";
 
@@ -56,6 +58,6 @@ pub(crate) fn start_json(level: LevelFilter) {
 pub(crate) fn last_words(error: &anyhow::Error) {
     match IS_JSON.load(Relaxed) {
         true => tracing::error!(target: ALWAYS, reason = format!("{error:#}"), "stopped"),
-        false => eprintln!("error: {error:#}"),
+        false => eprintln!("error: {}", printable_lines(&format!("{error:#}"))),
     }
 }

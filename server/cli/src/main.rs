@@ -9,6 +9,7 @@ mod cache;
 mod demo;
 mod doctor;
 mod engine;
+mod generate;
 mod inspect;
 mod logging;
 mod remote;
@@ -38,6 +39,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Make one call, on a file or on a server
     Run(run::Args),
+    /// Stream text from a language model, in a folder or on a server
+    Generate(generate::Args),
     /// Show a server's devices, models, placement and sessions
     Status(status::Args),
     /// Put load on this or any other server of the Open Inference Protocol
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(*args),
         Command::Inspect(args) => inspect::main(args),
         Command::Run(args) => run::main(args),
+        Command::Generate(args) => generate::main(args),
         Command::Status(args) => status::main(args),
         Command::Bench(args) => bench::main(*args),
         Command::Doctor(args) => doctor::main(args),

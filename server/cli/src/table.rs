@@ -32,3 +32,9 @@ pub(crate) fn write_table<const N: usize>(
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
+
+/// As [`printable`], for text that has lines and tabs. A carriage return could hide a line.
+pub(crate) fn printable_lines(text: &str) -> String {
+    let acts = |letter: char| letter.is_control() && !matches!(letter, '\n' | '\t');
+    text.replace('\r', "").replace(acts, "?")
+}
