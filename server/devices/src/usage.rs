@@ -6,7 +6,7 @@ pub enum MemoryKind {
     Weights,
     /// A lane's activations.
     Arena,
-    /// A session's mutable buffers.
+    /// A session's mutable buffers, or a conversation's keys and values.
     State,
     Cache,
     /// Held only while a model is read and compiled.

@@ -15,6 +15,11 @@ pub trait Decoder: Send + Sync {
         None
     }
 
+    /// The kernels of a shared step, sorted, where the backend names them.
+    fn kernels(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// An empty conversation. It leases nothing, and keeps the model alive.
     fn open(&self) -> Box<dyn Conversation>;
 

@@ -1,10 +1,10 @@
 //! The graphs that between them reach every kernel and library. Their sizes leave tiles part full.
 
 use pteron_graph::{
-    Affine, Attention, BinaryOp, Dim, PoolKind, Quantizer, Reduction, Result, UnaryOp, Value,
-    WeightFormat, Window,
+    Affine, Attention, BinaryOp, Dim, Op, PoolKind, Quantizer, Reduction, Result, Type, UnaryOp,
+    Value, WeightFormat, Window,
 };
-use pteron_tensor::DType;
+use pteron_tensor::{DType, Tensor};
 
 use super::trial::Sketch;
 
@@ -49,10 +49,16 @@ pub(super) const CHECKS: &[Check] = &[
     check("pooling", false, pooling),
     check("Fourier transform", false, fourier),
     check("int8 convolution", false, static_convolution),
-    check("int8 product, dynamic", false, dynamic_product),
+    check("int8 product, dynamic", false, |g| {
+        dynamic_product(g, WeightFormat::Int8, 1)
+    }),
+    check("4-bit product, dynamic", false, |g| {
+        dynamic_product(g, WeightFormat::Int4, 3)
+    }),
     check("4-bit product", false, |g| narrow_product(g, 3)),
     check("4-bit product, many rows", false, |g| narrow_product(g, 70)),
     check("4-bit lookup", false, narrow_lookup),
+    check("sampling", false, sampling),
     check("product, few rows", true, |g| layers(g, 3)),
     check("product", true, |g| layers(g, 70)).by("cublas"),
     check("batched product", true, batched_product),
@@ -218,8 +224,8 @@ fn table(g: &mut Sketch, format: WeightFormat, groups: usize) -> Result<Value> {
     g.dequantize_rows(format, data, scales, 96)
 }
 
-fn dynamic_product(g: &mut Sketch) -> Result<Vec<Value>> {
-    let (x, weights) = (g.reals(&[20, 96])?, table(g, WeightFormat::Int8, 1)?);
+fn dynamic_product(g: &mut Sketch, format: WeightFormat, groups: usize) -> Result<Vec<Value>> {
+    let (x, weights) = (g.reals(&[20, 96])?, table(g, format, groups)?);
     let (x, weights) = (g.quantize_dynamic(x, 1)?, g.transpose(weights, 0, 1)?);
     Ok(vec![g.matmul(x, weights)?])
 }
@@ -242,6 +248,22 @@ fn narrow_lookup(g: &mut Sketch) -> Result<Vec<Value>> {
         data,
         scales,
         96,
+    )?])
+}
+
+fn sampling(g: &mut Sketch) -> Result<Vec<Value>> {
+    let settings = [
+        [0.0, 0.0, 1.0, 0.5],
+        [1.0, 0.0, 1.0, 0.3],
+        [0.1, 40.0, 1.0, 0.6],
+        [0.02, 900.0, 0.8, 0.9],
+    ];
+    let settings = g.constant(Tensor::from_vec::<f64>(vec![4, 4], settings.concat()))?;
+    let inputs = vec![g.reals(&[4, 9000])?, settings];
+    Ok(vec![g.push(
+        Op::Sample,
+        inputs,
+        Type::new(DType::I64, [4.into()]),
     )?])
 }
 

@@ -1,6 +1,7 @@
 //! `pteron doctor`
 
 mod checks;
+mod generation;
 mod trial;
 
 use std::io::{self, Write};
@@ -76,6 +77,7 @@ pub(crate) fn main(args: Args) -> Result<()> {
             .filter(|&name| spec.switches.get(name) != Some(&false))
             .collect();
         let mut rows = examine(&*device, &trials, precisions, &in_use)?;
+        rows.push(examine_generation(&*device)?);
         if let Some(bare) = with_switches_off(&registry, &spec, &options)? {
             let heavy: Vec<_> = trials
                 .iter()
@@ -148,6 +150,17 @@ fn examine(
         }));
     }
     Ok(rows)
+}
+
+fn examine_generation(device: &dyn Device) -> Result<Row> {
+    let account = Account::standalone(host_memory());
+    let mut lane = device.open_lane(account.clone())?;
+    Ok(Row {
+        check: "text generation",
+        precision: Precision::F32,
+        library: None,
+        outcome: generation::Model::new()?.run(device, &mut *lane, &account),
+    })
 }
 
 struct Row {

@@ -1,6 +1,6 @@
 //! Products and convolutions of every type. Quantized weights are read as they are stored.
 
-use pteron_compiler::{Layout, Step};
+use pteron_compiler::{Layout, Step, Storage};
 use pteron_graph::{
     Activation, Activations, Affine, Dim, Epilogue, Error, Op, Result, WeightFormat, Window,
 };
@@ -132,6 +132,19 @@ impl Contraction {
             activations,
             epilogue,
         })
+    }
+
+    /// Whether it is a product for `contract_nibbles`, which loads 32 weights at once.
+    fn is_of_bytes(&self, step: &Step) -> bool {
+        let is_whole = |size: &Dim, unit: i64| size.as_const().is_some_and(|size| size % unit == 0);
+        let (x, w) = (&step.inputs[0].layout, &step.inputs[1].layout);
+        (self.format, self.activations) == (Some(WeightFormat::Int4), Activations::Dynamic)
+            && is_whole(
+                &x.shape[x.shape.len() - 1].floor_div(&step.inputs[2].layout.shape[1]),
+                32,
+            )
+            && is_whole(&w.offset, 16)
+            && matches!(step.inputs[1].storage, Storage::Constant(_))
     }
 
     fn fill(&self, template: Template, step: &Step) -> Template {
@@ -289,6 +302,17 @@ impl Engine {
             };
         }
 
+        if contraction.is_of_bytes(step) {
+            let nibbles = template!(
+                "contract_nibbles",
+                "stored",
+                "window",
+                "contraction",
+                "across"
+            );
+            return Self::Columns(add(nibbles.constant("FEW", FEW)));
+        }
+
         let along_depth = contraction.format.is_some() || w.strides[w.strides.len() - 2].is_one();
         let first_row_axis = contraction.batches.as_ref().map_or(0, |_| result.len() - 2);
         match Dim::product(&result[first_row_axis..result.len() - 1]).as_const() {
@@ -326,7 +350,9 @@ impl Engine {
 pub(super) fn choose(step: &Step, kit: &mut Kit) -> Result<Binder> {
     let contraction = Contraction::of(step)?;
     let engine = Engine::new(&contraction, step, kit);
-    let rounder = (contraction.activations == Activations::Dynamic).then(|| RowQuantizer::new(kit));
+    let packs = contraction.is_of_bytes(step);
+    let rounder =
+        (contraction.activations == Activations::Dynamic).then(|| RowQuantizer::new(kit, packs));
     let library = match step.op {
         // A library's order of summation changes with the number of rows.
         _ if kit.is_decoder => None,
@@ -346,7 +372,12 @@ pub(super) fn choose(step: &Step, kit: &mut Kit) -> Result<Binder> {
         }
         if let Some(rounder) = &rounder {
             let x = work.layout(0);
-            params.x = work.scratch(x.element_count(), size_of::<f32>());
+            if packs {
+                params.x_row = params.depth + 16;
+                params.x = work.scratch(params.rows, params.x_row);
+            } else {
+                params.x = work.scratch(x.element_count(), size_of::<f32>());
+            }
             let axis = contraction.window.map_or(x.shape.len() - 1, |_| 1);
             rounder.launch(work, axis, params.x)?;
         }

@@ -92,8 +92,10 @@ pub(super) fn norm(norm: Norm, step: &Step, kit: &mut Kit) -> Binder {
 pub(super) struct RowQuantizer(Kernel<Plain>);
 
 impl RowQuantizer {
-    pub(super) fn new(kit: &mut Kit) -> Self {
-        Self(kit.add(template!("quantize_rows", "across", "row").dtype("T", DType::F32)))
+    /// With `packs`, a row becomes a byte for each element, and 16 more.
+    pub(super) fn new(kit: &mut Kit, packs: bool) -> Self {
+        let template = template!("quantize_rows", "across", "row").dtype("T", DType::F32);
+        Self(kit.add(template.constant("PACKS", packs)))
     }
 
     pub(super) fn launch(&self, work: &mut Work<'_>, axis: usize, y: Address) -> Result<()> {
@@ -103,6 +105,6 @@ impl RowQuantizer {
 }
 
 pub(super) fn quantize_dynamic(axis: usize, kit: &mut Kit) -> Binder {
-    let quantizer = RowQuantizer::new(kit);
+    let quantizer = RowQuantizer::new(kit, false);
     Box::new(move |work| quantizer.launch(work, axis, work.output))
 }

@@ -7,6 +7,7 @@ mod paged;
 mod serial;
 mod signature;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pteron_devices::ByteCount;
@@ -26,6 +27,14 @@ impl<B: Backend> Decoder for SharedModel<B> {
 
     fn runs_apart(&self) -> Option<&Error> {
         self.0.text().cached.as_ref().err()
+    }
+
+    fn kernels(&self) -> Vec<&'static str> {
+        let backend = &**self.0.backend;
+        let bound = (self.0.decoder_plan()).and_then(|plan| plan.bind(backend, 0, &[1, 1], &[]));
+        let launches = bound.iter().flat_map(|bound| &bound.launches);
+        let names: BTreeSet<_> = launches.flat_map(|it| backend.kernel_names(it)).collect();
+        names.into_iter().collect()
     }
 
     fn open(&self) -> Box<dyn Conversation> {

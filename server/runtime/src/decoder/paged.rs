@@ -50,7 +50,7 @@ impl<B: Backend> Conversation for Paged<B> {
         let lease = match &mut self.lease {
             Some(lease) => lease,
             none => {
-                none.insert((model.account.reserve(MemoryKind::Cache, held)).map_err(exhausted)?)
+                none.insert((model.account.reserve(MemoryKind::State, held)).map_err(exhausted)?)
             }
         };
         lease.resize(wanted).map_err(exhausted)?;

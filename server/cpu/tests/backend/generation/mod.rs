@@ -328,7 +328,7 @@ fn the_last_bits_depend_neither_on_other_turns_nor_on_chunks() {
 fn a_cache_is_leased_as_it_grows_and_a_refusal_changes_nothing() {
     let mut writer = Writer::new(program("f32"));
     let (account, page) = (writer.account.clone(), writer.decoder().cache_size(1).get());
-    let pages = || account.usage().of(MemoryKind::Cache).get() / page;
+    let pages = || account.usage().of(MemoryKind::State).get() / page;
     let [prompt, expected] = &recorded()[2];
 
     let mut conversation = writer.decoder().open();
@@ -341,7 +341,7 @@ fn a_cache_is_leased_as_it_grows_and_a_refusal_changes_nothing() {
     assert_eq!((pages(), conversation.size().get()), (3, 3 * page));
 
     let rest = account.reserve(
-        MemoryKind::State,
+        MemoryKind::Outputs,
         pteron_devices::ByteCount::new((1 << 26) - account.used().get() - page),
     );
     assert_eq!(
