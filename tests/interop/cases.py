@@ -12,6 +12,7 @@ from serving import Array
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DIGITS = Path(__file__).parents[2] / "models" / "digits"
+TEXT_MODELS = Path(__file__).parents[1] / "text_models"
 # A program with state, whose calls were recorded as one sequence.
 CACHE = Path(__file__).parents[1] / "effects" / "cache"
 SCALAR_TYPES = {"int": np.int64, "double": np.float64, "bool": np.bool_}

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from cases import recorded_calls
+from cases import TEXT_MODELS, recorded_calls
 from serving import free_addresses, serve
 
 ROOT = Path(__file__).parents[2]
@@ -50,8 +50,12 @@ def traffic(server):
 
 @pytest.fixture(scope="module")
 def server(binary, repository):
+    (repository / "text").symlink_to(TEXT_MODELS / "f32")
     with serve(binary, repository, "--device", "cpu") as server:
         traffic(server)
+        connection = HTTPConnection(server.http_address, timeout=30)
+        connection.request("POST", "/v1/completions", json.dumps({"model": "text", "prompt": "A"}))
+        assert connection.getresponse().status == 200
         yield server
 
 

@@ -1,11 +1,13 @@
 """A repository in S3."""
 
+import json
 import subprocess
+from http.client import HTTPConnection
 
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from cases import FIXTURES, recorded_calls
+from cases import FIXTURES, TEXT_MODELS, recorded_calls
 from loopback import eventually
 from serving import serve
 
@@ -55,6 +57,18 @@ def test_every_layout_is_served_from_under_the_prefix(binary, bucket):
         ]
         with pytest.raises(InferenceServerException, match="FAILED_PRECONDITION"):
             server.infer("empty", {})
+
+
+def test_a_text_model_is_read_with_its_tokenizer_and_template(binary, bucket):
+    for name in ["model.pte", "tokenizer.json", "tokenizer_config.json"]:
+        bucket.put(f"text/chat/{name}", (TEXT_MODELS / "f32" / name).read_bytes())
+    case = json.loads((TEXT_MODELS / "greedy.json").read_text())[-1]
+    request = {"model": "chat", "messages": case["messages"], "temperature": 0}
+    with serve(binary, "s3://models/text", environment=bucket.environment) as server:
+        connection = HTTPConnection(server.http_address, timeout=60)
+        connection.request("POST", "/v1/chat/completions", json.dumps(request))
+        (choice,) = json.load(connection.getresponse())["choices"]
+    assert choice["message"]["content"] == case["text"].rstrip("\ufffd")
 
 
 def test_changes_are_followed_and_damage_leaves_the_loaded_version_serving(binary, bucket):

@@ -7,7 +7,7 @@ use pteron_proto::v1 as pb;
 
 use crate::meta::{all, unless_empty};
 use crate::retry::Terms;
-use crate::{Client, DeviceInfo, Error, Module};
+use crate::{Client, DeviceInfo, Error, Module, TextMeta};
 
 /// Bytes by kind, such as `weights`, `arena` or `state`.
 pub type Memory = BTreeMap<String, u64>;
@@ -88,6 +88,12 @@ pub struct ModelStatus {
     pub replicas: Vec<Replica>,
     /// Requests that have not begun to run.
     pub waiting: u64,
+    /// While it is loaded, if it generates text.
+    pub text: Option<TextMeta>,
+    /// Why a loaded language model serves only tensors.
+    pub text_problem: Option<String>,
+    /// Generations that have begun and not ended.
+    pub generating: u64,
 }
 
 /// A copy of a model on one device.
@@ -261,6 +267,9 @@ fn model(wire: pb::ModelStatus) -> Option<ModelStatus> {
         problem: unless_empty(wire.problem),
         replicas: wire.replicas.into_iter().map(replica).collect(),
         waiting: wire.waiting,
+        text: wire.text.map(TextMeta::from_wire),
+        text_problem: unless_empty(wire.text_problem),
+        generating: wire.generating,
     })
 }
 

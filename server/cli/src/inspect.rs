@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use pteron_devices::{Account, DeviceSpec, host_memory, host_threads};
 use pteron_graph::{MethodMeta, ValueMeta};
-use pteron_pool::{Method, Parsed, Port, Repository};
-use pteron_runtime::{DeviceOptions, LoadOptions, MethodReport};
+use pteron_pool::{Description, Method, Parsed, Port, Repository};
+use pteron_runtime::{DeviceOptions, LoadOptions, MethodReport, Model};
 use tracing::level_filters::LevelFilter;
 
 use crate::engine::engine;
@@ -15,8 +15,8 @@ use crate::table::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A .pte or .onnx file. Its weights and model.toml beside it are read too. With no file, lists
-    /// the backends, delegates and operators of this build
+    /// A .pte or .onnx file. Its weights, tokenizer and model.toml beside it are read too. With no
+    /// file, lists the backends, delegates and operators of this build
     file: Option<PathBuf>,
 
     /// Also print each method's compiled plan
@@ -60,15 +60,20 @@ fn describe_file(path: &Path, plan: bool) -> Result<()> {
     );
     let repository = Repository::open(path).with_context(|| format!("cannot read {path:?}"))?;
     let read = crate::async_runtime(1)?.block_on(repository.read_first(&engine, &account));
+    let parsed = read.with_context(file)?;
     let Parsed {
         program,
         description,
         ..
-    } = read.with_context(file)?;
+    } = &parsed;
     let device = (pteron_cpu::BACKEND.open)(DeviceOptions::with_threads(host_threads()))?;
 
     // A program that can't be loaded is the one that most needs describing.
-    let model = device.load(program.clone(), account, &LoadOptions::default());
+    let options = LoadOptions {
+        text: parsed.wants_decoder(),
+        ..LoadOptions::default()
+    };
+    let model = device.load(program.clone(), account.clone(), &options);
     let mut out = io::stdout().lock();
     for (index, method) in description.methods.iter().enumerate() {
         if index > 0 {
@@ -84,7 +89,45 @@ fn describe_file(path: &Path, plan: bool) -> Result<()> {
             )?;
         }
     }
-    model.map(drop).with_context(file)
+    let model = model.with_context(file)?;
+    let description = parsed
+        .describe_loaded(&*model, &account)
+        .with_context(file)?;
+    Ok(write_text(&mut out, &description, &*model)?)
+}
+
+fn write_text(
+    out: &mut impl Write,
+    description: &Description,
+    model: &dyn Model,
+) -> io::Result<()> {
+    if let Some(problem) = &description.text_problem {
+        writeln!(out, "\nno text generation: {}", printable(problem))?;
+    }
+    let (Some(text), Ok(decoder)) = (&description.text, model.decoder()) else {
+        return Ok(());
+    };
+    let (vocabulary, context) = (&text.vocabulary, text.vocabulary.context);
+    writeln!(out, "\ntext generation")?;
+    writeln!(
+        out,
+        "  context: {context} tokens, whose cache grows to {}",
+        decoder.cache_size(context)
+    )?;
+    if let Some(reason) = decoder.runs_apart() {
+        writeln!(
+            out,
+            "  generations run one at a time: {}",
+            printable(&reason.to_string())
+        )?;
+    }
+    writeln!(out, "  vocabulary: {} tokens", vocabulary.size)?;
+    writeln!(out, "  stop tokens: {:?}", vocabulary.stop_tokens)?;
+    writeln!(
+        out,
+        "  chat template: {}",
+        if text.has_chat_template { "yes" } else { "no" }
+    )
 }
 
 fn write_method(out: &mut impl Write, method: &Method, meta: &MethodMeta) -> io::Result<()> {

@@ -100,6 +100,11 @@ async fn report(args: &Args, out: &mut impl Write) -> Result<()> {
     )?;
     write_table(
         out,
+        ["TEXT MODEL", "VERSION", "CONTEXT", "CHAT", "GENERATING"],
+        status.models.iter().filter_map(text_model),
+    )?;
+    write_table(
+        out,
         ["MODEL", "VERSION", "PROBLEM"],
         status.models.iter().filter_map(problem),
     )?;
@@ -201,11 +206,22 @@ fn model(model: &ModelStatus) -> Vec<[String; 9]> {
     }
 }
 
+fn text_model(model: &ModelStatus) -> Option<[String; 5]> {
+    let text = model.text.as_ref()?;
+    Some([
+        model.name.clone(),
+        model.version.to_string(),
+        text.max_context_tokens.to_string(),
+        if text.has_chat_template { "yes" } else { "no" }.into(),
+        model.generating.to_string(),
+    ])
+}
+
 fn problem(model: &ModelStatus) -> Option<[String; 3]> {
     Some([
         model.name.clone(),
         model.version.to_string(),
-        model.problem.clone()?,
+        model.problem.clone().or(model.text_problem.clone())?,
     ])
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pteron_graph::{Axis, Program, ValueMeta};
 
 use crate::model_toml::{ModelToml, refuse};
-use crate::{Error, Quoted, Reason, Result};
+use crate::{Error, Quoted, Reason, Result, TextDescription};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
@@ -14,8 +14,12 @@ pub struct Description {
     pub methods: Vec<Method>,
     /// Whether calls in one session see what earlier ones left.
     pub stateful: bool,
-    /// A hash of the rest, which is the same in every process of one build.
+    /// A hash of those two, which is the same in every process of one build.
     pub fingerprint: u64,
+    /// Set once it is loaded, if it generates text.
+    pub text: Option<TextDescription>,
+    /// Why a language model does not.
+    pub text_problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +64,8 @@ impl Description {
             methods: methods.collect(),
             stateful: !program.state().is_empty(),
             fingerprint: 0,
+            text: None,
+            text_problem: None,
         };
 
         let ModelToml {

@@ -12,6 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     InvalidInput,
+    PromptTooLong,
+    NotATextModel,
     ModelNotFound,
     MethodNotFound,
     DeviceNotFound,

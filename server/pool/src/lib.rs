@@ -4,10 +4,10 @@
 //! queues it, and a lane's thread runs it. Dropping either future cancels the request.
 //!
 //! Decisions are pure functions in `policy`. `room` carries out those about memory, `loader` makes
-//! replicas, and `catalog` follows the `repository`.
+//! replicas, and `catalog` follows the `repository`. `text` has the language models.
 //!
-//! Private to Pteron. May depend on `tensor`, `graph`, `devices` and `runtime`. File formats and
-//! backends arrive through [`Engine`].
+//! Private to Pteron. May depend on `tensor`, `graph`, `devices`, `runtime` and `text`. File
+//! formats and backends arrive through [`Engine`].
 
 #![forbid(unsafe_code)]
 
@@ -30,6 +30,7 @@ mod room;
 mod session;
 mod session_table;
 mod statistics;
+mod text;
 mod version;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -43,12 +44,16 @@ pub use pool::{
     DeviceStatus, LeakStatus, ModelState, ModelStatus, PlacementNote, Pool, ReplicaStatus,
     SessionStatus, Target,
 };
-pub use pteron_runtime::CacheOptions;
+pub use pteron_runtime::{CacheOptions, Sampling};
+pub use pteron_text::{Message, Prompt};
 pub use repository::{Parsed, Repository, parse_version};
 pub use request::{Reply, Request, Terms};
 pub use session::Session;
 pub use session_table::{Anchor, Holder, Sequence, SequenceId, Step};
 pub use statistics::{Statistics, Tally};
+pub use text::{
+    Chunk, Conversation, Finish, FinishReason, Generation, Output, TextDescription, TextOptions,
+};
 
 /// No lock here guards a value that a panic could leave half-changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -14,12 +14,14 @@ use crate::device::OpenDevice;
 use crate::error::contain;
 use crate::policy::{Rank, Size, Timing, Timings};
 use crate::repository::Source;
+use crate::text::TextModel;
 use crate::version::{Version, VersionId};
 use crate::{Description, PlacementNote, Result, lock};
 
 pub(crate) struct Replica {
-    /// Before `owner`, so that it is dropped first and is no leak.
+    /// These two come before `owner`, so that they are dropped first and are no leak.
     pub(crate) model: Arc<dyn Model>,
+    pub(crate) text: Option<TextModel>,
     pub(crate) owner: Owner,
     pub(crate) description: Arc<Description>,
     pub(crate) device: Arc<OpenDevice>,

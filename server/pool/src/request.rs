@@ -222,7 +222,7 @@ pub(crate) async fn within<T>(
 
 /// Enters a request in its model's statistics, however it ends.
 pub(crate) struct Record {
-    version: Arc<Version>,
+    pub(crate) version: Arc<Version>,
     pub(crate) arrived: Instant,
     /// Its times in the queue and on the lane.
     ran: Option<(Duration, Duration)>,
@@ -237,6 +237,10 @@ impl Record {
             ran: None,
             answered: false,
         }
+    }
+
+    pub(crate) fn answer(&mut self, queue: Duration, compute: Duration) {
+        (self.ran, self.answered) = (Some((queue, compute)), true);
     }
 }
 

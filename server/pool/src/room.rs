@@ -297,7 +297,7 @@ impl Room {
                     usage.of(MemoryKind::Arena),
                 ),
                 idle_state: unless(
-                    spent.parking || device == devices.host || means.effort < Effort::Unused,
+                    spent.parking || means.effort < Effort::Unused,
                     self.sessions.idle_state(device),
                 ),
                 passing: usage.of(MemoryKind::Outputs) + usage.of(MemoryKind::Loading),

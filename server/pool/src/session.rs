@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use crate::device::OpenDevice;
 use crate::replica::Handle;
 use crate::session_table::{Anchor, Key, Place, SessionTable};
+use crate::text::Cache;
 use crate::version::Version;
 use crate::{Error, Reason, Result, lock};
 
@@ -24,6 +25,8 @@ pub(crate) const DEVICE_FAILED: &str = "its device has failed";
 pub(crate) struct Contents {
     /// None for a model that has no state. It is leased from the replica, so it is dropped first.
     pub(crate) state: Option<HybridBuffer<Box<dyn State>>>,
+    /// What a conversation has in its place.
+    pub(crate) cache: Option<Cache>,
     pub(crate) replica: Handle,
 }
 
@@ -33,6 +36,8 @@ pub(crate) struct Summary {
     pub(crate) device: Option<Arc<OpenDevice>>,
     pub(crate) state_size: ByteCount,
     pub(crate) coherence: Option<Coherence>,
+    /// Whether its state is a cache, which can be dropped and made again.
+    pub(crate) is_cache: bool,
     last_used: Instant,
 }
 
@@ -66,6 +71,7 @@ impl Live {
                 device: None,
                 state_size: ByteCount::ZERO,
                 coherence: None,
+                is_cache: false,
                 last_used: Instant::now(),
             }),
             anchor: Mutex::default(),
@@ -87,7 +93,8 @@ impl Live {
         }
     }
 
-    /// Moves an idle session's state to the host, leased from `host`, and says whether it did.
+    /// Moves an idle session's state to the host, leased from `host`, and says whether it did. A
+    /// cache is dropped instead.
     pub(crate) async fn park(self: Arc<Self>, host: Account) -> bool {
         let Ok(contents) = self.contents.clone().try_lock_owned() else {
             return false;
@@ -95,7 +102,15 @@ impl Live {
         let mut turn = Turn::new(self, contents);
         turn.is_use = false;
         let park = move || {
-            let Contents { state, replica } = turn.contents.as_mut()?;
+            let Contents {
+                state,
+                cache,
+                replica,
+            } = turn.contents.as_mut()?;
+            if let Some(cache) = cache {
+                cache.read.truncate(0);
+                return Some(());
+            }
             let save = |state: &dyn State| {
                 let lease = host.reserve(MemoryKind::State, state.size())?;
                 replica.watching(|_| Ok((state.save()?, lease)))
@@ -179,6 +194,7 @@ impl Turn {
             if let Some(Contents {
                 state: Some(state),
                 replica,
+                ..
             }) = &mut *self.contents
             {
                 restored = state.copy_to_device(|saved| {
@@ -198,6 +214,10 @@ impl Turn {
                 .device_mut()
                 .expect("the state was restored before its call was queued"),
         )
+    }
+
+    pub(crate) fn cache_mut(&mut self) -> Option<&mut Cache> {
+        self.contents.as_mut()?.cache.as_mut()
     }
 
     /// Why no call can run on the session any more, if that is so.
@@ -234,13 +254,17 @@ impl Drop for Turn {
             *self.contents = None;
         }
 
+        let cache = self.cache_mut().map(|cache| cache.read.size());
         let mut summary = lock(&self.session.summary);
         let replica = self.contents.as_ref().map(|contents| &contents.replica);
         summary.device = replica.map(|replica| replica.device.clone());
-        summary.state_size = replica
-            .map(|replica| replica.state_size)
-            .unwrap_or_default();
-        summary.coherence = self.buffer().map(HybridBuffer::coherence);
+        summary.state_size =
+            (cache.or(replica.map(|replica| replica.state_size))).unwrap_or_default();
+        summary.coherence = match cache {
+            Some(size) => (size > ByteCount::ZERO).then_some(Coherence::DeviceOnly),
+            None => self.buffer().map(HybridBuffer::coherence),
+        };
+        summary.is_cache = cache.is_some();
         if self.is_use {
             summary.last_used = Instant::now();
         }

@@ -183,14 +183,14 @@ impl SessionTable {
         lock(&self.open).values().cloned().collect()
     }
 
-    /// How much state could move from `device` to the host.
+    /// How much state could leave `device`: to the host, or for good if it is a cache.
     pub(crate) fn idle_state(&self, device: DeviceId) -> ByteCount {
         self.movable(device)
             .map(|(_, live)| live.summary().state_size)
             .sum()
     }
 
-    /// Moves the longest-idle session's state from `device` to the host, and says whether it did.
+    /// Moves the longest-idle session's state off `device`, and says whether it did.
     pub(crate) async fn park_one(&self, device: DeviceId, host: &Account) -> bool {
         match self.movable(device).max_by_key(|(idle, _)| *idle) {
             Some((_, live)) => live.park(host.clone()).await,
@@ -201,9 +201,10 @@ impl SessionTable {
     fn movable(&self, device: DeviceId) -> impl Iterator<Item = (Duration, Arc<Live>)> {
         self.all().into_iter().filter_map(move |live| {
             let summary = live.summary();
-            let is_there =
-                summary.device?.id == device && summary.coherence? != Coherence::HostOnly;
-            Some((live.idle_time().filter(|_| is_there)?, live))
+            let on = summary.device?;
+            let is_there = on.id == device && summary.coherence? != Coherence::HostOnly;
+            let can_leave = summary.is_cache || !on.descriptor.is_cpu();
+            Some((live.idle_time().filter(|_| is_there && can_leave)?, live))
         })
     }
 

@@ -26,7 +26,7 @@ pub struct Statistics {
     pub queue: Tally,
     /// The part of `success` on the lane.
     pub compute: Tally,
-    /// Runs on a lane that answered a request, by how many calls shared them.
+    /// Runs on a lane that answered a request, and steps of generation, by how many shared them.
     pub batches: BTreeMap<usize, Tally>,
     pub last_request: Option<SystemTime>,
     pub loads: Tally,
@@ -37,6 +37,10 @@ pub struct Statistics {
     pub sessions_opened: u64,
     /// Sessions that were ended for being idle.
     pub sessions_expired: u64,
+    pub prompt_tokens: u64,
+    pub generated_tokens: u64,
+    /// Generations that lost their cache to an earlier one, and read their context again.
+    pub preemptions: u64,
 }
 
 impl Statistics {

@@ -13,6 +13,9 @@ use crate::replica::{Handle, Replica};
 use crate::repository::Source;
 use crate::{Error, Reason, Result, Statistics, lock};
 
+/// What a generation that is under way counts as, in choosing among replicas.
+const GENERATION: Duration = Duration::from_millis(1);
+
 /// Tells versions apart in a device's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct VersionId(u64);
@@ -82,7 +85,7 @@ impl VersionState {
         let allowed = self.replicas.iter().filter(|replica| replica.suits(pinned));
         let route = |replica: &Arc<Replica>| Route {
             rank: replica.rank,
-            backlog: replica.device.lanes.backlog(),
+            backlog: replica.device.lanes.backlog() + GENERATION * replica.generating() as u32,
             cost: lock(&replica.timings).overall().cost,
         };
         let routes: Vec<_> = allowed.clone().map(route).collect();

@@ -13,6 +13,7 @@ use pteron_pool::{Error, Quoted, Reason, Result};
 use tower::{Service, service_fn};
 
 use crate::access::{Caller, rules};
+use crate::http::openai;
 use crate::intake::grpc::Messages;
 use crate::intake::{self, Allowance, Rpc, Schema, Sender};
 use crate::listen::{Connection, Reply, Role};
@@ -55,7 +56,7 @@ async fn pass(
             port.shared.traffic.count_refusal(error.reason);
             match port.role == Role::Grpc || rpc.is_some() {
                 true => (refuse_grpc(error), None),
-                false => (refuse_http(error), None),
+                false => (refuse_http(head.uri.path(), error), None),
             }
         }
     };
@@ -136,7 +137,11 @@ fn refuse_grpc(error: Error) -> Response<Body> {
 }
 
 /// Before a handler, these two reasons concern the body: its encoding, or how slowly it comes.
-fn refuse_http(error: Error) -> Response<Body> {
+fn refuse_http(path: &str, error: Error) -> Response<Body> {
+    let to_http = match path.starts_with(openai::PREFIX) {
+        true => openai::to_http,
+        false => to_http,
+    };
     let status = match error.reason {
         Reason::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
         Reason::Unsupported => StatusCode::UNSUPPORTED_MEDIA_TYPE,

@@ -4,12 +4,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pteron_proto::inference::grpc_inference_service_server as v2;
 use pteron_proto::v1::model_service_server as native;
+use pteron_proto::v1::text_service_server as text;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 3] = ["", v2::SERVICE_NAME, native::SERVICE_NAME];
+const SERVICES: [&str; 4] = [
+    "",
+    v2::SERVICE_NAME,
+    native::SERVICE_NAME,
+    text::SERVICE_NAME,
+];
 
 pub(crate) struct Health {
     live: AtomicBool,

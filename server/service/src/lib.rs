@@ -8,6 +8,7 @@ mod access;
 mod budget;
 mod config;
 mod draft;
+mod generation;
 mod guard;
 mod health;
 mod http;

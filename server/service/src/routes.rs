@@ -11,18 +11,20 @@ use axum::routing::get;
 use pteron_proto::inference::grpc_inference_service_server::GrpcInferenceServiceServer;
 use pteron_proto::v1::admin_service_server::AdminServiceServer;
 use pteron_proto::v1::model_service_server::ModelServiceServer;
+use pteron_proto::v1::text_service_server::TextServiceServer;
 use tonic::service::Routes;
 use tonic_reflection::server::{Builder, Error};
 
 use crate::Shared;
 use crate::intake::DESCRIPTORS;
-use crate::native::{Admin, Native};
+use crate::native::{Admin, Native, Text};
 use crate::v2::V2;
 
 pub(crate) fn grpc(shared: &Arc<Shared>) -> Result<Router, Error> {
     let limit = shared.message_limit.bytes();
     let v2 = GrpcInferenceServiceServer::new(V2(shared.clone()));
     let native = ModelServiceServer::new(Native(shared.clone()));
+    let text = TextServiceServer::new(Text(shared.clone()));
     let reflection = || {
         let builder = Builder::configure().include_reflection_service(false);
         (DESCRIPTORS.into_iter()).fold(builder, Builder::register_encoded_file_descriptor_set)
@@ -30,6 +32,7 @@ pub(crate) fn grpc(shared: &Arc<Shared>) -> Result<Router, Error> {
 
     let routes = Routes::new(v2.max_decoding_message_size(limit))
         .add_service(native.max_decoding_message_size(limit))
+        .add_service(text.max_decoding_message_size(limit))
         .add_service(AdminServiceServer::new(Admin(shared.clone())))
         .add_service(shared.health.service())
         .add_service(reflection().build_v1()?)

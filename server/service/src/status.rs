@@ -25,6 +25,8 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, StatusCode) {
 
     match reason {
         Reason::InvalidInput => (InvalidArgument, Native::InvalidInput, Http::BAD_REQUEST),
+        Reason::PromptTooLong => (InvalidArgument, Native::PromptTooLong, Http::BAD_REQUEST),
+        Reason::NotATextModel => (FailedPrecondition, Native::NotATextModel, Http::BAD_REQUEST),
         Reason::ModelNotFound => (NotFound, Native::ModelNotFound, Http::NOT_FOUND),
         Reason::MethodNotFound => (NotFound, Native::MethodNotFound, Http::NOT_FOUND),
         Reason::DeviceNotFound => (NotFound, Native::DeviceNotFound, Http::NOT_FOUND),
@@ -48,11 +50,20 @@ pub(crate) fn classify(reason: Reason) -> (Code, ErrorReason, StatusCode) {
 }
 
 pub(crate) fn to_http(error: Error) -> Response {
-    let (_, reason, status) = classify(error.reason);
-    let reason = reason.as_str_name().trim_start_matches("ERROR_REASON_");
-    let body = json!({"error": to_call_error(error).message, "reason": reason});
+    let reason = error.reason;
+    let body = json!({"error": to_call_error(error).message, "reason": reason_name(reason)});
+    http_refusal(reason, Json(body))
+}
+
+/// The native reason, without its prefix.
+pub(crate) fn reason_name(reason: Reason) -> &'static str {
+    (classify(reason).1.as_str_name()).trim_start_matches("ERROR_REASON_")
+}
+
+pub(crate) fn http_refusal(reason: Reason, body: impl IntoResponse) -> Response {
+    let status = classify(reason).2;
     let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-    (status, challenge, Json(body)).into_response()
+    (status, challenge, body).into_response()
 }
 
 pub(crate) fn to_status(error: Error) -> Status {

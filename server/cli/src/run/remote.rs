@@ -27,6 +27,8 @@ pub(super) async fn call(url: &str, args: &Args) -> Result<(Outputs, Vec<StepTim
     let model = module.describe().await?;
     let methods = model.methods.into_iter().map(method);
     let mut description = Description {
+        text: None,
+        text_problem: None,
         methods: methods.collect::<Result<_>>()?,
         stateful: model.stateful,
         fingerprint: 0,

@@ -22,11 +22,19 @@ pub(crate) struct Greedy {
     pub(crate) prompt_tokens: Vec<u32>,
     pub(crate) tokens: Vec<u32>,
     pub(crate) text: String,
+    /// Roles and contents, if it is a chat.
+    pub(crate) messages: Option<Vec<serde_json::Value>>,
+    pub(crate) stops: bool,
 }
 
 pub(crate) fn greedy() -> Vec<Greedy> {
     let json = std::fs::read(in_project("tests/text_models/greedy.json"));
-    serde_json::from_slice(&json.unwrap()).unwrap()
+    let mut cases: Vec<Greedy> = serde_json::from_slice(&json.unwrap()).unwrap();
+    // The server leaves out the broken character at an answer's end.
+    for case in &mut cases {
+        case.text = case.text.trim_end_matches('\u{fffd}').into();
+    }
+    cases
 }
 
 pub(crate) fn text_server() -> Server {

@@ -19,4 +19,5 @@ mod process;
 mod secured;
 mod security;
 mod serving;
+mod text;
 mod text_mock;

@@ -80,7 +80,6 @@ impl Lanes {
     }
 
     /// Runs a chore's steps, on any lanes, until it has no more or panics.
-    #[allow(dead_code)]
     pub(crate) fn submit(&self, version: VersionId, chore: Box<dyn Chore>) {
         self.0.submit(version, chore);
     }

@@ -15,7 +15,7 @@ use crate::replica::{Handle, Replica};
 use crate::repository::{Parsed, Source};
 use crate::room::{Exclusive, Means, Reservation, Site};
 use crate::version::Version;
-use crate::{Error, PlacementNote, Reason, Result, lock, model_toml};
+use crate::{Error, PlacementNote, Reason, Result, lock, model_toml, text};
 
 /// How often a load, or a call that warms it up, may find that it needs more than it thought.
 const MAX_TRIES: usize = 32;
@@ -50,7 +50,7 @@ impl Loader {
                 .check(&self.sites(version, needs, purpose)?.0, means)?;
         }
 
-        let parsed = self.read(version, source, means).await?;
+        let parsed = Arc::new(self.read(version, source, means).await?);
         let mut needs = known.map_or_else(|| self.estimate(source, &parsed), Ok)?;
         let result = self.place(version, &parsed, &mut needs, purpose).await;
         drop(parsed);
@@ -199,7 +199,7 @@ impl Loader {
     async fn place(
         &self,
         version: &Arc<Version>,
-        parsed: &Parsed,
+        parsed: &Arc<Parsed>,
         needs: &mut Needs,
         purpose: Purpose,
     ) -> Result<Handle> {
@@ -249,7 +249,7 @@ impl Loader {
     async fn compile(
         &self,
         version: &Arc<Version>,
-        parsed: &Parsed,
+        parsed: &Arc<Parsed>,
         needs: &Needs,
         reservation: Reservation,
     ) -> Result<Handle> {
@@ -258,30 +258,55 @@ impl Loader {
         let options = LoadOptions {
             max_batch: parsed.settings.max_batch.unwrap_or(self.options.max_batch),
             precision: parsed.settings.precision,
-            text: false,
+            text: parsed.wants_decoder(),
         };
 
-        let (device, program, account) = (
-            on.device.clone(),
-            parsed.program.clone(),
-            owner.account().clone(),
-        );
+        let (device, parsed, account) =
+            (on.device.clone(), parsed.clone(), owner.account().clone());
+        let release_freed_memory = self.engine.release_freed_memory;
         let compile = move || {
             let watch = account.watch();
-            let model = device.load(program, account.clone(), &options);
-            let model = model.map_err(|error| Error::from(error).short_of(watch.shortage()))?;
+            let short = |error: Error| error.short_of(watch.shortage());
+            let model = device.load(parsed.program.clone(), account.clone(), &options);
+            let model = model.map_err(Error::from).map_err(short)?;
             let state_size = model.is_stateful().then(|| model.report(0).state);
-            Ok::<_, Error>((model, state_size.unwrap_or_default()))
+            let text = parsed.open_text(&*model, &account, options.max_batch);
+            if parsed.wants_decoder() {
+                release_freed_memory();
+            }
+            Ok::<_, Error>((model, state_size.unwrap_or_default(), text.map_err(short)?))
         };
-        let (model, state_size) = spawn_blocking(compile)
+        let (model, state_size, (description, text)) = spawn_blocking(compile)
             .await?
             .inspect_err(|error| on.note(error))?;
         owner.end_reservation();
+        if let Some(reason) = &description.text_problem {
+            tracing::warn!(
+                model = version.name,
+                version = version.number,
+                reason,
+                "serves only tensors"
+            );
+        }
+        if let Some(reason) = model
+            .decoder()
+            .ok()
+            .and_then(|decoder| decoder.runs_apart())
+        {
+            let reason = reason.to_string();
+            tracing::info!(
+                model = version.name,
+                version = version.number,
+                reason,
+                "generations share no steps"
+            );
+        }
 
         let replica = Replica {
             model,
+            text,
             owner,
-            description: Arc::new(parsed.description.clone()),
+            description: Arc::new(description),
             version: Arc::downgrade(version),
             version_id: version.id,
             source: needs.source.clone(),
@@ -298,22 +323,25 @@ impl Loader {
         Ok(Arc::new(replica).handle())
     }
 
-    /// Runs each method once, so that the first real call is as quick as the rest. A shortage that
-    /// it reports includes the model itself.
+    /// Runs each method once, so that the first real call is as quick as the rest. A text model only
+    /// draws a token, since a call of its method takes the cache of a full context.
     async fn warm_up(&self, replica: &Handle, means: Means) -> Result<()> {
-        let methods = if self.options.warm_up {
-            replica.description.methods.len()
-        } else {
-            0
-        };
-        for method in 0..methods {
+        if !self.options.warm_up {
+            return Ok(());
+        }
+        if replica.text.is_some() {
+            return self
+                .rehearse(replica, means, || text::warm_up(replica))
+                .await;
+        }
+        for method in 0..replica.description.methods.len() {
             let Some(inputs) = replica
                 .off_thread(move |model| Ok(model.warm_up_inputs(method)))
                 .await?
             else {
                 continue;
             };
-            let run = async || {
+            let run = || async {
                 let work = Work {
                     call: replica.prepare(method, &inputs).await?,
                     size: job::size_of_call(method, &inputs),
@@ -326,27 +354,31 @@ impl Loader {
                 };
                 work.run().await.0
             };
+            self.rehearse(replica, means, run).await?;
+        }
+        Ok(())
+    }
 
-            let mut tries = 0;
-            // Zeros need not be inputs that the method accepts.
-            while let Err(error) = run().await
-                && error.reason != Reason::InvalidInput
-            {
-                let Some(need) = error.shortage() else {
-                    return Err(error);
-                };
-                tries += 1;
-                if tries > MAX_TRIES
-                    || self
-                        .room
-                        .clear(replica.device.id, need, means)
-                        .await
-                        .is_err()
-                {
-                    return Err(
-                        error.caused_by(Cause::Shortage(replica.owner.account().used() + need))
-                    );
-                }
+    /// Makes room until `run` has it. A shortage that it reports includes the model itself.
+    async fn rehearse<T, F: Future<Output = Result<T>>>(
+        &self,
+        replica: &Handle,
+        means: Means,
+        run: impl Fn() -> F,
+    ) -> Result<()> {
+        let mut tries = 0;
+        // Zeros need not be inputs that the method accepts.
+        while let Some(error) = run().await.err()
+            && error.reason != Reason::InvalidInput
+        {
+            let Some(need) = error.shortage() else {
+                return Err(error);
+            };
+            tries += 1;
+            let device = replica.device.id;
+            if tries > MAX_TRIES || self.room.clear(device, need, means).await.is_err() {
+                let need = replica.owner.account().used() + need;
+                return Err(error.caused_by(Cause::Shortage(need)));
             }
         }
         Ok(())

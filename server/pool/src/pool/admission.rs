@@ -142,6 +142,7 @@ impl Pool {
         };
         turn.fill(Contents {
             state,
+            cache: None,
             replica: replica.hold(),
         });
         Ok((replica, turn))

@@ -2,6 +2,7 @@
 
 mod admission;
 mod status;
+mod text;
 mod upkeep;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use crate::catalog::Model;
 use crate::replica::Replica;
 use crate::session::Live;
 use crate::version::Version;
-use crate::{Result, Statistics, lock};
+use crate::{Result, Statistics, TextDescription, lock};
 
 /// A device, at one moment.
 #[derive(Clone, Debug)]
@@ -54,6 +54,14 @@ pub struct ModelStatus {
     /// The time that all requests have spent waiting, however they ended.
     pub waited: Duration,
     pub statistics: Statistics,
+    /// While it is loaded, if it generates text.
+    pub text: Option<TextDescription>,
+    /// Why a loaded language model does not.
+    pub text_problem: Option<String>,
+    /// Whether it generates text, going by its files unless it is loaded.
+    pub seems_to_generate: bool,
+    /// Generations that have begun and not ended.
+    pub generating: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -233,7 +241,17 @@ fn status(version: &Version, model: &Model, replicas: &[Arc<Replica>]) -> ModelS
         .failure
         .as_ref()
         .filter(|(source, _)| *source == state.source);
+    let loaded = state.replicas.first().map(|replica| &replica.description);
     ModelStatus {
+        text: loaded.and_then(|description| description.text.clone()),
+        text_problem: loaded.and_then(|description| description.text_problem.clone()),
+        seems_to_generate: match (loaded, &state.source) {
+            (Some(description), _) => description.text.is_some(),
+            (None, source) => {
+                state.can_load() && source.as_ref().is_some_and(|it| it.has_tokenizer())
+            }
+        },
+        generating: replicas.clone().map(|replica| replica.generating()).sum(),
         name: version.name.clone(),
         version: version.number,
         is_default: version.id == model.default.id,

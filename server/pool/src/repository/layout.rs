@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::source::{File, Files, Source, shown};
+use super::source::{File, Files, Source, TEXT_FILES, shown};
 use crate::model_toml::FILE_NAME;
 use crate::policy::VersionPolicy;
 use crate::{Error, Result};
@@ -65,7 +65,11 @@ pub(super) fn models(mut files: Vec<File>, only: Option<&str>) -> (Scan, Vec<(St
             continue;
         };
         let above = Some(Path::new(&*name)).filter(|&above| above != Path::new(path));
-        if let Some(shared) = above.and_then(|above| folders.get(above.as_os_str())?.model_toml) {
+        let above = above.and_then(|above| folders.get(above.as_os_str()));
+        if let (Some(above), Ok(files)) = (above, &mut files) {
+            above.lend_text_files(files);
+        }
+        if let Some(shared) = above.and_then(|above| above.model_toml) {
             policies.insert(name.to_string(), shared.clone());
             if let Ok(files) = &mut files {
                 files.model_toml.get_or_insert_with(|| shared.clone());
@@ -169,6 +173,7 @@ struct Folder<'a> {
     stems: HashSet<&'a OsStr>,
     data: Vec<&'a File>,
     model_toml: Option<&'a File>,
+    text: [Option<&'a File>; 3],
 }
 
 impl<'a> Folder<'a> {
@@ -182,6 +187,7 @@ impl<'a> Folder<'a> {
                 .filter(|file| has_extension(&file.path, "ptd") || is_onnx_data(&file.path))
                 .collect(),
             model_toml: files.iter().find(|file| file.path.ends_with(FILE_NAME)),
+            text: TEXT_FILES.map(|name| files.iter().find(|file| file.path.ends_with(name))),
         }
     }
 
@@ -210,10 +216,22 @@ impl<'a> Folder<'a> {
         let data = self.data.iter().filter(is_own);
         let owns_folder =
             stem(program) == "model" || !self.stems.iter().any(|name| is_anothers(name));
-        Files {
+        let mut files = Files {
             program: program.clone(),
             data: data.copied().cloned().collect(),
             model_toml: self.model_toml.filter(|_| owns_folder).cloned(),
+            text: Default::default(),
+        };
+        self.lend_text_files(&mut files);
+        files
+    }
+
+    /// Gives a .pte those that it lacks. A folder's programs may well be exports of one model.
+    fn lend_text_files(&self, files: &mut Files) {
+        if !is_onnx(&files.program.path) {
+            for (own, lent) in files.text.iter_mut().zip(self.text) {
+                *own = own.take().or(lent.cloned());
+            }
         }
     }
 }
@@ -225,7 +243,8 @@ pub fn parse_version(text: &str) -> Option<u64> {
 
 pub(super) fn is_model_file(path: &Path) -> bool {
     let is_data = has_extension(path, "ptd") || is_onnx_data(path);
-    is_program(path) || is_data || path.ends_with(FILE_NAME) || path.ends_with(TRITON_CONFIG)
+    let mut names = TEXT_FILES.iter().chain([&FILE_NAME, &TRITON_CONFIG]);
+    is_program(path) || is_data || names.any(|name| path.ends_with(name))
 }
 
 pub(super) fn is_onnx(path: &Path) -> bool {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use pteron_devices::{Account, ByteCount, MemoryKind};
 use pteron_graph::Program;
 use tokio::task::spawn_blocking;
@@ -24,9 +24,11 @@ use source::{File, Stamp};
 
 use crate::model_toml::{self, ModelToml};
 use crate::policy::VersionPolicy;
+use crate::text::{TextFiles, is_language_model};
 use crate::{Description, Engine, Error, Reason, Result, lock};
 
 const MAX_MODEL_TOML: ByteCount = ByteCount::new(16 << 20);
+const MAX_TEXT_FILE: ByteCount = ByteCount::new(128 << 20);
 const POLICIES_AT_ONCE: usize = 16;
 
 /// A place that holds models.
@@ -52,6 +54,8 @@ pub struct Parsed {
     pub program: Arc<dyn Program>,
     pub description: Description,
     pub(crate) settings: ModelToml,
+    /// Only a language model's are read.
+    pub(crate) text: Option<TextFiles>,
 }
 
 impl Repository {
@@ -199,11 +203,35 @@ impl Repository {
             program
         };
         let program = spawn_blocking(parse).await??;
+        let text = match &files.text {
+            [Some(tokenizer), config, template] if is_language_model(&*program) => {
+                Some(TextFiles {
+                    tokenizer: self.text_file(tokenizer).await?,
+                    config: OptionFuture::from(config.as_ref().map(|it| self.text_file(it)))
+                        .await
+                        .transpose()?,
+                    template: OptionFuture::from(template.as_ref().map(|it| self.text_file(it)))
+                        .await
+                        .transpose()?,
+                })
+            }
+            _ => None,
+        };
         Ok(Parsed {
             description: Description::new(&*program, &settings)?,
             program,
             settings,
+            text,
         })
+    }
+
+    async fn text_file(&self, file: &File) -> Result<Bytes> {
+        if file.size() > MAX_TEXT_FILE {
+            let name = source::shown(&file.path);
+            let problem = format!("{name} is larger than the limit of {MAX_TEXT_FILE}");
+            return Err(Error::damaged(problem));
+        }
+        self.fetch(file).await
     }
 
     /// The file that an ONNX `program` calls `name`.

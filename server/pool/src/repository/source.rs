@@ -9,6 +9,13 @@ use pteron_devices::ByteCount;
 use crate::error::Cause;
 use crate::{Error, Reason, Result};
 
+/// What a language model has beside its program. Without the first, the others count for nothing.
+pub(super) const TEXT_FILES: [&str; 3] = [
+    pteron_text::Files::TOKENIZER,
+    pteron_text::Files::CONFIG,
+    pteron_text::Files::TEMPLATE,
+];
+
 /// Changes when a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
@@ -61,6 +68,8 @@ pub(super) struct Files {
     pub(super) program: File,
     pub(super) data: Vec<File>,
     pub(super) model_toml: Option<File>,
+    /// Those of [`TEXT_FILES`] that it has.
+    pub(super) text: [Option<File>; 3],
 }
 
 /// A version's files, or what is wrong with them. Equal sources load the same model.
@@ -70,6 +79,10 @@ pub(crate) struct Source(pub(super) Result<Files>);
 impl Source {
     pub(super) fn files(&self) -> Result<&Files> {
         self.0.as_ref().map_err(Error::clone)
+    }
+
+    pub(crate) fn has_tokenizer(&self) -> bool {
+        self.0.as_ref().is_ok_and(|files| files.text[0].is_some())
     }
 
     /// The parser copies what it keeps, so the bytes briefly exist twice.

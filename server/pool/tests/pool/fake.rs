@@ -17,6 +17,9 @@
     reason = "the service's tests use this file too, but not all of it"
 )]
 
+#[path = "fake_text.rs"]
+pub(crate) mod text;
+
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -31,8 +34,8 @@ use pteron_graph::{
 };
 use pteron_pool::Engine;
 use pteron_runtime::{
-    BackendEntry, BatchKey, Call, Device, Hardware, Lane, LoadOptions, MethodReport, Model,
-    Prepared, Progress, Registry, State, StepTime,
+    BackendEntry, BatchKey, Call, Decoder, Device, Hardware, Lane, LoadOptions, MethodReport,
+    Model, Prepared, Progress, Registry, State, StepTime, Turn,
 };
 use pteron_tensor::{DType, EValue, Tensor};
 use tokio::sync::Semaphore;
@@ -60,6 +63,7 @@ pub(crate) struct Probe {
     runs: Mutex<Vec<f32>>,
     /// The size of each batch of more than one.
     batches: Mutex<Vec<usize>>,
+    pub(crate) steps: text::Steps,
     fails_device: AtomicBool,
     blocked: Semaphore,
     released: (Mutex<bool>, Condvar),
@@ -73,6 +77,7 @@ impl Probe {
             loads: AtomicUsize::new(0),
             runs: Mutex::default(),
             batches: Mutex::default(),
+            steps: Default::default(),
             fails_device: AtomicBool::new(false),
             blocked: Semaphore::new(0),
             released: Default::default(),
@@ -181,7 +186,12 @@ fn parse(pte: Bytes, data: &[Bytes]) -> Result<Arc<dyn Program>> {
         shape: vec![size],
         initial: None,
     });
-    let methods = vec![method("forward", vector), method("echo", echoed)];
+    let mut methods = vec![method("forward", vector), method("echo", echoed)];
+    methods.extend(
+        words
+            .contains("context=")
+            .then(|| method("get_max_context_len", Vec::new())),
+    );
     Ok(Arc::new(FakeProgram(methods, state.collect())))
 }
 
@@ -264,6 +274,9 @@ impl Device for FakeDevice {
         let weights = account.reserve(MemoryKind::Weights, size.into());
         Ok(Arc::new(FakeModel {
             _weights: weights.map_err(exhausted)?,
+            decoder: options
+                .text
+                .then(|| text::FakeDecoder::new(&settings, &account)),
             program,
             account,
             settings,
@@ -292,6 +305,7 @@ struct FakeModel {
     account: Account,
     max_batch: usize,
     plans: AtomicU64,
+    decoder: Option<text::FakeDecoder>,
     _weights: Lease,
 }
 
@@ -358,6 +372,11 @@ impl Model for FakeModel {
             weights: self.settings.get("weights").into(),
             arena: self.settings.get("arena").into(),
         }
+    }
+
+    fn decoder(&self) -> Result<&dyn Decoder> {
+        let decoder = self.decoder.as_ref();
+        Ok(decoder.ok_or_else(|| Error::unsupported("it was not loaded for text"))?)
     }
 
     fn plans_compiled(&self) -> u64 {
@@ -489,6 +508,10 @@ impl Lane for FakeLane {
         let (outputs, mut steps) = self.profile(Call::new((settings, inputs)), state, cancelled)?;
         steps.truncate(profile.into());
         Ok(Progress::Done(outputs, steps))
+    }
+
+    fn step(&mut self, turns: &mut [Turn<'_>], _: &dyn Fn() -> bool) -> Result<Vec<Option<u32>>> {
+        text::step(&mut self.0, turns)
     }
 
     fn shrink(&mut self) {

@@ -9,6 +9,7 @@ mod placement;
 mod reloading;
 mod repository;
 mod sessions;
+mod text;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pteron_pool::{
-    Description, Error, ModelStatus, Pool, Quoted, Reason, Request, Result, Sequence, Session,
-    Step, Target, Terms,
+    Conversation, Description, Error, Generation, ModelStatus, Pool, Prompt, Quoted, Reason,
+    Request, Result, Sequence, Session, Step, Target, Terms, TextOptions,
 };
 
 use super::{Caller, Grant, Need};
@@ -101,6 +101,35 @@ impl Caller {
     ) -> Result<Request> {
         self.pay_for(session.model(), false)?;
         self.pool().begin_in_session(session, terms).await
+    }
+
+    pub(crate) async fn generate(
+        &self,
+        target: Target<'_>,
+        prompt: Prompt,
+        options: TextOptions,
+    ) -> Result<Generation> {
+        self.pay_for(target.model, true)?;
+        self.redact(
+            target.model,
+            self.pool().generate(target, prompt, options).await,
+        )
+    }
+
+    pub(crate) async fn open_conversation(&self, target: Target<'_>) -> Result<Conversation> {
+        let holder = self.pay_for(target.model, true)?.holder();
+        let conversation = self.pool().open_conversation(target, &holder).await;
+        self.redact(target.model, conversation)
+    }
+
+    pub(crate) async fn generate_in(
+        &self,
+        conversation: &Conversation,
+        prompt: Prompt,
+        options: TextOptions,
+    ) -> Result<Generation> {
+        self.pay_for(conversation.model(), false)?;
+        self.pool().generate_in(conversation, prompt, options).await
     }
 
     /// Comes before anything else that could refuse the request. See [`Pool::enter_sequence`].

@@ -85,6 +85,8 @@ pub(crate) fn for_http(path: &str) -> Option<Need> {
         // The status page is the same for all, and gets its figures from /status.
         ["v2", "health", "live" | "ready"] | [""] => Need::Nothing,
         ["status" | "metrics"] => Need::Monitor,
+        ["v1", "completions"] | ["v1", "chat", "completions"] => Need::Infer,
+        ["v1", "models"] | ["v1", "models", _] => Need::Credential,
         ["v2"] | ["v2", "models", "stats"] | ["v2", "repository", "index"] => Need::Credential,
         ["v2", "repository", "models", _, "load" | "unload"] => Need::Admin,
         ["v2", "models", _, "versions", _, ref action @ ..]

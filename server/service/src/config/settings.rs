@@ -88,7 +88,7 @@ settings! {
         memory_pressure "PERCENT": f64 = pool().memory_pressure, read::percentage;
         /// How long a request waits for memory that is in use [default: 10s]
         memory_wait "TIME": Duration = pool().memory_wait, read::duration;
-        /// The most calls in one batch; 1 turns batching off [default: 64]
+        /// The most calls or generations in one batch; 1 turns batching off [default: 64]
         max_batch "N": usize = pool().max_batch, read::count::<MAX_BATCH>;
         /// Compute threads [default: the CPU quota]
         threads "N": usize = pool().threads, read::count::<1024>;

@@ -76,8 +76,14 @@ pub(super) fn read<T>(body: &[u8], value: impl FnOnce(&mut Reader) -> Read<T>) -
 
 impl Reader<'_> {
     /// Has `field` read the value of each key. A key whose value is null counts as absent.
-    pub(super) fn object(
+    pub(super) fn object(&mut self, field: impl FnMut(&mut Self, &str) -> Read<()>) -> Read<()> {
+        self.object_of(MAX_KEYS, field)
+    }
+
+    /// The same for up to `limit` keys.
+    pub(super) fn object_of(
         &mut self,
+        limit: usize,
         mut field: impl FnMut(&mut Self, &str) -> Read<()>,
     ) -> Read<()> {
         let mut seen: Vec<String> = Vec::new();
@@ -86,10 +92,8 @@ impl Reader<'_> {
             if seen.contains(&key) {
                 return refuse(format!("the key {} is given twice", Quoted(&key)));
             }
-            if seen.len() == MAX_KEYS {
-                return refuse(format!(
-                    "an object has more keys than the limit of {MAX_KEYS}"
-                ));
+            if seen.len() == limit {
+                return refuse(format!("an object has more keys than the limit of {limit}"));
             }
             match self.json.peek()? {
                 Peek::Null => self.json.known_null()?,
@@ -117,6 +121,11 @@ impl Reader<'_> {
             next = self.json.array_step()?;
         }
         Ok(items)
+    }
+
+    /// What kind of value comes next.
+    pub(super) fn peek(&mut self) -> Read<Peek> {
+        Ok(self.json.peek()?)
     }
 
     pub(super) fn string(&mut self) -> Read<String> {

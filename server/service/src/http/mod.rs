@@ -1,7 +1,9 @@
-//! The HTTP API: the Open Inference Protocol as JSON and binary tensors, and the status page.
+//! The HTTP API: the Open Inference Protocol as JSON and binary tensors, OpenAI's routes for text,
+//! and the status page.
 
 mod body;
 mod documents;
+pub(crate) mod openai;
 mod page;
 mod reply;
 mod request;
@@ -45,7 +47,7 @@ pub(crate) fn routes() -> Router<Arc<Shared>> {
             .route(&format!("{model}/stats"), get(model_statistics))
             .route(&format!("{model}/infer"), post(infer));
     }
-    routes.method_not_allowed_fallback(wrong_method)
+    (routes.method_not_allowed_fallback(wrong_method)).merge(openai::routes())
 }
 
 struct Refusal(Error);
@@ -82,11 +84,17 @@ impl<S: Send + Sync> FromRequestParts<S> for Model {
 }
 
 async fn wrong_method(method: axum::http::Method) -> impl IntoResponse {
-    let error = format!("this route doesn't take {method}; the Allow header says what it takes");
+    let error = method_refusal(&method).to_string();
     (
         StatusCode::METHOD_NOT_ALLOWED,
         Json(json!({"error": error})),
     )
+}
+
+fn method_refusal(method: &axum::http::Method) -> Error {
+    Error::invalid(format!(
+        "this route doesn't take {method}; the Allow header says what it takes"
+    ))
 }
 
 async fn infer(

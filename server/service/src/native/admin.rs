@@ -10,7 +10,7 @@ use pteron_pool::{
 use pteron_proto::v1::{self as pb, admin_service_server::AdminService};
 use tonic::{Request, Response, Status};
 
-use super::{model_ref, target, write_device};
+use super::{model_ref, target, text, write_device};
 use crate::Shared;
 use crate::access::Caller;
 use crate::status::to_status;
@@ -119,7 +119,9 @@ fn model(model: ModelStatus) -> pb::ModelStatus {
         problem: model.problem.unwrap_or_default(),
         replicas: model.replicas.into_iter().map(replica).collect(),
         waiting: model.waiting as u64,
-        ..Default::default()
+        text: model.text.as_ref().map(text::write_meta),
+        text_problem: model.text_problem.unwrap_or_default(),
+        generating: model.generating as u64,
     }
 }
 

@@ -1,7 +1,9 @@
 //! The native API, `pteron.v1`.
 
 mod admin;
+mod conversation;
 mod session;
+mod text;
 mod values;
 
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use pteron_proto::v1::{self as pb, model_service_server::ModelService};
 use tonic::{Request, Response, Status, Streaming};
 
 pub(crate) use admin::Admin;
+pub(crate) use text::Text;
 
 use crate::access::Caller;
 use crate::status::to_status;
@@ -46,7 +49,7 @@ impl Native {
             stateful: description.stateful,
             fingerprint: description.fingerprint,
             default_method: default.map_or(String::new(), |at| methods[at].name.clone()),
-            text: None,
+            text: description.text.as_ref().map(text::write_meta),
         })
     }
 }
@@ -64,13 +67,22 @@ fn terms(method: &str, options: Option<pb::CallOptions>, timeout: Option<Duratio
     Terms {
         method: unless_empty(method),
         timeout,
-        priority: match options.priority() {
-            pb::Priority::High => Priority::High,
-            pb::Priority::Unspecified | pb::Priority::Normal => Priority::Normal,
-            pb::Priority::Low => Priority::Low,
-        },
+        priority: read_priority(options.priority()),
         profile: options.profile,
     }
+}
+
+fn read_priority(priority: pb::Priority) -> Priority {
+    match priority {
+        pb::Priority::High => Priority::High,
+        pb::Priority::Unspecified | pb::Priority::Normal => Priority::Normal,
+        pb::Priority::Low => Priority::Low,
+    }
+}
+
+/// A call within a stream gives its own, where 0 means none.
+fn read_timeout(nanos: u64) -> Option<Duration> {
+    (nanos > 0).then(|| Duration::from_nanos(nanos))
 }
 
 fn model_ref(name: String, version: u64) -> Option<pb::ModelRef> {

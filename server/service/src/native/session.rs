@@ -11,7 +11,7 @@ use pteron_proto::v1::session_response::Response as Answer;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use super::{execute, model_ref, target, terms};
+use super::{execute, model_ref, read_timeout, target, terms};
 use crate::Shared;
 use crate::access::Caller;
 use crate::status::{to_call_error, to_status};
@@ -58,7 +58,8 @@ struct Conversation {
 impl Conversation {
     /// The reply to the next request, or None when the client has no more.
     async fn next(&mut self) -> Result<Option<Answer>, Status> {
-        let Some(request) = self.receive().await? else {
+        let session = self.session.as_ref();
+        let Some(request) = receive(&mut self.requests, session, out_of_order).await? else {
             return Ok(None);
         };
         let answer = match (request.request, &self.session) {
@@ -69,18 +70,6 @@ impl Conversation {
             _ => Err(out_of_order()),
         };
         answer.map(Some).map_err(to_status)
-    }
-
-    async fn receive(&mut self) -> Result<Option<pb::SessionRequest>, Status> {
-        let next = self.requests.message();
-        match &self.session {
-            None => (timeout(OPENING_TIME, next).await).map_err(|_| to_status(out_of_order()))?,
-            Some(session) => tokio::select! {
-                biased;
-                error = session.until_ended() => Err(to_status(error)),
-                received = next => received,
-            },
-        }
     }
 
     async fn open(&mut self, open: pb::OpenSession) -> Result<Answer> {
@@ -95,6 +84,28 @@ impl Conversation {
     }
 }
 
+/// A stream's next request, unless its session ends first, or it is too slow to open one.
+pub(super) async fn receive<T>(
+    requests: &mut Streaming<T>,
+    session: Option<&Session>,
+    unopened: fn() -> Error,
+) -> Result<Option<T>, Status> {
+    let next = requests.message();
+    match session {
+        None => (timeout(OPENING_TIME, next).await).map_err(|_| to_status(unopened()))?,
+        Some(session) => tokio::select! {
+            biased;
+            error = session.until_ended() => Err(to_status(error)),
+            received = next => received,
+        },
+    }
+}
+
+/// Whether a call's failure is its stream's too.
+pub(super) fn ends_stream(error: &Error) -> bool {
+    matches!(error.reason, Reason::SessionLost | Reason::Unauthenticated)
+}
+
 /// Fails only if the session is lost, or its credential is no longer good.
 async fn run(
     shared: &Shared,
@@ -103,8 +114,7 @@ async fn run(
     session: &Session,
     call: pb::SessionCall,
 ) -> Result<Answer> {
-    let timeout = (call.timeout_nanos > 0).then(|| Duration::from_nanos(call.timeout_nanos));
-    let terms = terms(&call.method, call.options, timeout);
+    let terms = terms(&call.method, call.options, read_timeout(call.timeout_nanos));
     let mut observation = (shared.telemetry).observe(Api::Native, session.model(), parent);
     let run = async {
         let request = caller.begin_in_session(session, terms).await?;
@@ -113,9 +123,7 @@ async fn run(
     let result = run.await;
     match observation.end(result) {
         Ok(response) => Ok(Answer::Result(response)),
-        Err(error) if matches!(error.reason, Reason::SessionLost | Reason::Unauthenticated) => {
-            Err(error)
-        }
+        Err(error) if ends_stream(&error) => Err(error),
         Err(error) => Ok(Answer::Error(to_call_error(error))),
     }
 }

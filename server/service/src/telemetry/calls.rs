@@ -50,16 +50,18 @@ pub(crate) enum Api {
     Native,
     V2Grpc,
     V2Http,
+    OpenAi,
 }
 
 impl Api {
-    const ALL: [Self; 3] = [Self::Native, Self::V2Grpc, Self::V2Http];
+    const ALL: [Self; 4] = [Self::Native, Self::V2Grpc, Self::V2Http, Self::OpenAi];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
             Self::V2Grpc => "v2_grpc",
             Self::V2Http => "v2_http",
+            Self::OpenAi => "openai",
         }
     }
 }
@@ -70,6 +72,7 @@ pub(super) struct Calls {
     pub(super) duration: Times,
     pub(super) queue: Times,
     pub(super) compute: Times,
+    pub(super) first_token: Times,
     history: History,
 }
 
@@ -81,6 +84,7 @@ impl Calls {
             duration: Times::new(&FINE_BUCKETS),
             queue: Times::new(&COARSE_BUCKETS),
             compute: Times::new(&COARSE_BUCKETS),
+            first_token: Times::new(&FINE_BUCKETS),
             history: History::new(&FINE_BUCKETS),
         }
     }
@@ -93,6 +97,10 @@ impl Calls {
         self.duration.0.observe(duration.as_secs_f64());
         self.queue.0.observe(queue.as_secs_f64());
         self.compute.0.observe(compute.as_secs_f64());
+    }
+
+    pub(super) fn time_first_token(&self, time: Duration) {
+        self.first_token.0.observe(time.as_secs_f64());
     }
 
     /// Each API and code that has occurred, and how often.

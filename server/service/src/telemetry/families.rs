@@ -86,6 +86,11 @@ fn requests(out: &mut Exposition, calls: &Calls) {
     ] {
         out.add_histogram(name, &[model], times.read(), help);
     }
+    let first_token = calls.first_token.read();
+    if first_token.get_sample_count() > 0 {
+        out.add_histogram("pteron_time_to_first_token_seconds", &[model], first_token,
+            "Time from a generation's arrival to its first token.");
+    }
 }
 
 #[rustfmt::skip]
@@ -113,6 +118,21 @@ fn model(out: &mut Exposition, status: &ModelStatus) {
             "Sessions and sequences that were ended for being idle."),
     ] {
         out.add(name, &[model, version], value, help);
+    }
+
+    if status.seems_to_generate || statistics.prompt_tokens > 0 {
+        for (name, value, help) in [
+            ("pteron_generations_running", status.generating as f64,
+                "Generations that have begun and not ended."),
+            ("pteron_prompt_tokens_total", statistics.prompt_tokens as f64,
+                "Tokens that prompts have added to contexts."),
+            ("pteron_generated_tokens_total", statistics.generated_tokens as f64,
+                "Tokens that have been generated for clients."),
+            ("pteron_generation_preemptions_total", statistics.preemptions as f64,
+                "Times that a generation lost its cache for want of memory."),
+        ] {
+            out.add(name, &[model, version], value, help);
+        }
     }
 
     for (result, loads) in [("ok", statistics.loads), ("failed", statistics.failed_loads)] {

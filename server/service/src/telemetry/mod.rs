@@ -11,7 +11,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, Uri};
-use pteron_pool::{Error, Pool, Reason, Reply, Request, Result};
+use pteron_pool::{Error, Finish, Generation, Pool, Reason, Reply, Request, Result};
 use tonic::Code;
 
 pub(crate) use calls::Api;
@@ -134,6 +134,17 @@ impl Observation<'_> {
         self.times = Some((reply.queue, reply.compute));
         if let Some(span) = &mut self.span {
             span.ran(request, reply);
+        }
+    }
+
+    pub(crate) fn drew_first_token(&self) {
+        self.calls.time_first_token(self.started.elapsed());
+    }
+
+    pub(crate) fn generated(&mut self, generation: &Generation, finish: &Finish) {
+        self.times = Some((finish.queue, finish.prefill + finish.decode));
+        if let Some(span) = &mut self.span {
+            span.generated(generation, finish);
         }
     }
 

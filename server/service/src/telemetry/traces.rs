@@ -17,7 +17,7 @@ use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfi
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
-use pteron_pool::{Reply, Request};
+use pteron_pool::{Finish, Generation, Reply, Request};
 use tokio::runtime;
 
 use super::Api;
@@ -131,10 +131,32 @@ impl CallSpan<'_> {
             KeyValue::new("pteron.device", request.device().to_owned()),
             KeyValue::new("pteron.batch_size", reply.batch_size as i64),
         ]);
+        self.add_parts(
+            request.arrived(),
+            &[("queue", reply.queue), ("compute", reply.compute)],
+        );
+    }
 
+    pub(super) fn generated(&mut self, generation: &Generation, finish: &Finish) {
+        self.span.set_attributes([
+            KeyValue::new("pteron.version", generation.version().to_string()),
+            KeyValue::new("pteron.device", generation.device().to_owned()),
+            KeyValue::new("pteron.prompt_tokens", finish.prompt_tokens as i64),
+            KeyValue::new("pteron.generated_tokens", finish.generated_tokens as i64),
+        ]);
+        let parts = [
+            ("queue", finish.queue),
+            ("prefill", finish.prefill),
+            ("decode", finish.decode),
+        ];
+        self.add_parts(generation.arrived(), &parts);
+    }
+
+    /// Spans within it, which follow one another from `start`.
+    fn add_parts(&self, start: Instant, parts: &[(&'static str, Duration)]) {
         let parent = Context::new().with_remote_span_context(self.span.span_context().clone());
-        let mut time = self.began.0 + request.arrived().saturating_duration_since(self.began.1);
-        for (name, length) in [("queue", reply.queue), ("compute", reply.compute)] {
+        let mut time = self.began.0 + start.saturating_duration_since(self.began.1);
+        for &(name, length) in parts {
             let part = SpanBuilder::from_name(name).with_start_time(time);
             time += length;
             part.start_with_context(self.tracer, &parent)

@@ -26,7 +26,7 @@ impl Reply {
     }
 }
 
-async fn open(server: &Running, route: &str, headers: &str, body: &[u8]) -> TcpStream {
+pub(crate) async fn open(server: &Running, route: &str, headers: &str, body: &[u8]) -> TcpStream {
     let length = body.len();
     let head = format!(
         "{route} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\

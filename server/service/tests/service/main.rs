@@ -8,9 +8,11 @@ mod guard;
 mod http;
 mod life_cycle;
 mod native;
+mod openai;
 mod sessions;
 mod streams;
 mod telemetry;
+mod text;
 mod v2;
 
 use std::io::{Read, Write};
@@ -29,6 +31,7 @@ struct Running {
     channel: Channel,
     v2: GrpcInferenceServiceClient<Channel>,
     client: Client,
+    url: String,
     http: SocketAddr,
     ready: oneshot::Receiver<()>,
     stop: Option<oneshot::Sender<()>>,
@@ -72,8 +75,9 @@ impl Running {
             .unwrap();
         Self {
             v2: GrpcInferenceServiceClient::new(channel.clone()),
-            client: Client::connect(url).await.unwrap(),
+            client: Client::connect(&url).await.unwrap(),
             channel,
+            url,
             http,
             ready,
             stop: Some(stop),

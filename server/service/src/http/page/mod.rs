@@ -93,8 +93,13 @@ fn version(model: &ModelStatus) -> Value {
             ModelState::Unloaded => "unloaded",
             ModelState::Failed => "failed",
         },
-        "problem": model.problem,
+        "problem": model.problem.as_ref().or(model.text_problem.as_ref()),
         "waiting": model.waiting,
+        "text": model.text.as_ref().map(|text| json!({
+            "context": text.vocabulary.context,
+            "generating": model.generating,
+            "tokens": model.statistics.generated_tokens,
+        })),
         "replicas": model.replicas.iter().map(replica).collect::<Value>(),
     })
 }

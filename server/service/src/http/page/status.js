@@ -183,7 +183,13 @@ function modelRows(model) {
   const problems = versions
     .filter((version) => version.problem)
     .map(({ number, problem }) => element("p", "problem", `v${number}: ${problem}`));
-  return problems.length ? [row, wideRow("detail", ...problems)] : [row];
+  const details = [...versions.filter((version) => version.text).map(textNote), ...problems];
+  return details.length ? [row, wideRow("detail", ...details)] : [row];
+}
+
+function textNote({ number, text: { context, generating, tokens } }) {
+  const now = `${figure(generating)} generating, ${figure(tokens)} tokens so far`;
+  return element("p", "note quiet", `v${number}: text, with a context of ${context}. ${now}.`);
 }
 
 function wideRow(className, ...children) {

@@ -69,12 +69,13 @@ fn ways_in() -> Vec<(Option<&'static [&'static str]>, &'static str)> {
              rpc:/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo
              GET:/v2 GET:/v2/models/stats GET:/v2/models/m/ready GET:/v2/models/m/stats
              GET:/v2/models/m/versions/1/ready GET:/v2/models/m/versions/1/stats
-             POST:/v2/repository/index",
+             POST:/v2/repository/index GET:/v1/models",
         ),
         (
             Some(&[ROOT, APP, NARROW]),
             "v2:ModelInfer v2:ModelStreamInfer v2:ModelMetadata v2:ModelConfig
              model:Execute model:RunSession model:DescribeModel
+             text:Generate text:RunConversation POST:/v1/completions POST:/v1/chat/completions
              GET:/v2/models/m GET:/v2/models/m/config POST:/v2/models/m/infer
              GET:/v2/models/m/versions/1 GET:/v2/models/m/versions/1/config
              POST:/v2/models/m/versions/1/infer",
@@ -119,6 +120,11 @@ async fn try_way(server: &Guarded, key: &str, way: &str, model: &str) -> link::A
             field(1, &field(1, &named)),
         ),
         "model" => (format!("/pteron.v1.ModelService/{name}"), field(1, &named)),
+        "text" if name == "RunConversation" => (
+            format!("/pteron.v1.TextService/{name}"),
+            field(1, &field(1, &named)),
+        ),
+        "text" => (format!("/pteron.v1.TextService/{name}"), field(1, &named)),
         "admin" => (format!("/pteron.v1.AdminService/{name}"), field(1, &named)),
         _ => (name.into(), Vec::new()),
     };
@@ -143,6 +149,7 @@ async fn each_way_in_serves_only_the_keys_with_its_right() {
                 Some(_) if bad.contains(key) => answer.outcome == Unauthenticated,
                 Some(served) if !served.contains(key) => answer.outcome == Forbidden,
                 // Some of these requests are empty, which only their handlers can tell.
+                _ if way.starts_with("text:") => answer.text == "m: it is not a language model",
                 _ => matches!(answer.outcome, Served | Invalid),
             };
             assert!(is_right, "{way} with {key:?}: {answer:?}");
