@@ -13,6 +13,7 @@ mod panels;
 mod patches;
 mod pool;
 mod product;
+mod quads;
 #[cfg(test)]
 mod tests;
 mod winograd;

@@ -4,6 +4,8 @@
 //! a run of *steps* for each group of rows that share a scale. A step holds two rows, and a group of
 //! odd length ends in a row of zeros.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::memory::{Weights, volume};
@@ -193,6 +195,14 @@ impl Panels {
             steps,
             scales: packed_scales,
         }
+    }
+
+    /// The steps of the panels that hold `columns`, which start at a panel.
+    #[inline]
+    pub(super) fn steps(&self, copy: usize, columns: Range<usize>) -> &[u8] {
+        let first = copy * self.shape.columns.div_ceil(SPAN) + columns.start / SPAN;
+        let size = self.shape.panel_size();
+        &cast_slice(&self.steps)[first * size..][..columns.len().div_ceil(SPAN) * size]
     }
 
     /// The steps and the scales of the panel that holds a column.

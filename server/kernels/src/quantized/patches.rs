@@ -1,7 +1,6 @@
 //! The left operand of an integer contraction.
 //!
-//! A task copies the window of each of its outputs into a row of words, less the zero point, so that
-//! padding is zero and the sums need no correction. A matrix is a batch of one-pixel images.
+//! A task copies the window of each of its outputs into a row. A matrix is a batch of one-pixel images.
 
 use std::ops::Range;
 
@@ -10,9 +9,43 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 use super::convert::Rounding;
 use super::{Affine, Input};
 use crate::memory::{LINE, SharedMut, volume};
+use crate::simd::bytes::BIAS;
 use crate::simd::integer::{IntegerIsa, SPAN};
 use crate::threads::ThreadGroup;
 use crate::window::{Images, Window};
+
+/// An element of a row.
+pub(super) trait Cell: Copy {
+    fn new(value: i8, zero: i8) -> Self;
+
+    fn span<S: IntegerIsa>(isa: S, values: [i8; SPAN], zero: i8) -> [Self; SPAN];
+}
+
+/// Less the zero point, so that sums need no correction.
+impl Cell for i16 {
+    #[inline(always)]
+    fn new(value: i8, zero: i8) -> Self {
+        Self::from(value) - Self::from(zero)
+    }
+
+    #[inline(always)]
+    fn span<S: IntegerIsa>(isa: S, values: [i8; SPAN], zero: i8) -> [Self; SPAN] {
+        cast(isa.subtract(isa.widen(values), isa.repeat([zero.into(); 2])))
+    }
+}
+
+/// Plus [`BIAS`].
+impl Cell for u8 {
+    #[inline(always)]
+    fn new(value: i8, _: i8) -> Self {
+        (i32::from(value) + BIAS) as Self
+    }
+
+    #[inline(always)]
+    fn span<S: IntegerIsa>(_: S, values: [i8; SPAN], zero: i8) -> [Self; SPAN] {
+        values.map(|value| Self::new(value, zero))
+    }
+}
 
 /// NHWC images of bytes, and a window that slides over them.
 pub(super) struct Patches<'a> {
@@ -36,7 +69,7 @@ pub(super) fn dynamic_scratch_len(batch: usize, len: usize) -> usize {
     (volume(&[batch, 2]) + bytes).next_multiple_of(LINE)
 }
 
-/// The distance between rows of words. It leaves room for the last span of a copy to run over.
+/// The distance between rows. It leaves room for the last span of a copy to run over.
 pub(super) fn row_pitch(depth: usize) -> usize {
     depth.next_multiple_of(SPAN) + SPAN
 }
@@ -97,26 +130,25 @@ impl<'a> Patches<'a> {
         }
     }
 
-    /// Fills a row of `words` and a scale for each of `outputs`, from `channels` of each pixel.
+    /// Fills a row of `cells` and an affine for each of `outputs`, from `channels` of each pixel.
     #[inline(always)]
-    pub(super) fn widen<S: IntegerIsa>(
+    pub(super) fn gather<S: IntegerIsa, T: Cell>(
         &self,
         isa: S,
         outputs: Range<usize>,
         channels: Range<usize>,
-        words: &mut [i16],
-        scales: &mut [f32],
+        cells: &mut [T],
+        affines: &mut [Affine],
     ) {
         let window = &self.window;
         let depth = window.kernel[0] * window.kernel[1] * channels.len();
         let pointwise = window.is_pointwise(self.images);
         let mut position = self.images.position(outputs.start);
 
-        let rows = words.chunks_exact_mut(row_pitch(depth)).zip(scales);
-        for (output, (row, scale)) in outputs.zip(rows) {
-            let affine = self.affine(position[0]);
-            let zero = affine.zero_point.into();
-            *scale = affine.scale;
+        let rows = cells.chunks_exact_mut(row_pitch(depth)).zip(affines);
+        for (output, (row, affine)) in outputs.zip(rows) {
+            *affine = self.affine(position[0]);
+            let zero = affine.zero_point;
             if pointwise {
                 self.copy(isa, output * self.pitch + channels.start, depth, zero, row);
             } else {
@@ -127,13 +159,13 @@ impl<'a> Patches<'a> {
     }
 
     #[inline(always)]
-    fn copy_window<S: IntegerIsa>(
+    fn copy_window<S: IntegerIsa, T: Cell>(
         &self,
         isa: S,
         [image, y, x]: [usize; 3],
         channels: Range<usize>,
-        zero: i16,
-        row: &mut [i16],
+        zero: i8,
+        row: &mut [T],
     ) {
         let (window, [height, width]) = (&self.window, self.images.input);
         let (len, taps) = (channels.len(), window.kernel[1]);
@@ -157,11 +189,11 @@ impl<'a> Patches<'a> {
             let line = &mut row[tap_y * taps * len..];
             let source_y = window.source(0, y, tap_y);
             if source_y >= height {
-                clear(taps * len, line);
+                clear(taps * len, zero, line);
                 continue;
             }
 
-            clear(inside.start * len, line);
+            clear(inside.start * len, zero, line);
             let mut tap = inside.start;
             while tap < inside.end {
                 let pixel = (image * height + source_y) * width + window.source(1, x, tap);
@@ -169,35 +201,41 @@ impl<'a> Patches<'a> {
                 self.copy(isa, start, run * len, zero, &mut line[tap * len..]);
                 tap += run;
             }
-            clear((taps - tap) * len, &mut line[tap * len..]);
+            clear((taps - tap) * len, zero, &mut line[tap * len..]);
         }
     }
 
     /// Copies `len` elements from `start` on, and may overwrite the rest of the last span.
     #[inline(always)]
-    fn copy<S: IntegerIsa>(&self, isa: S, start: usize, len: usize, zero: i16, to: &mut [i16]) {
+    fn copy<S: IntegerIsa, T: Cell>(
+        &self,
+        isa: S,
+        start: usize,
+        len: usize,
+        zero: i8,
+        to: &mut [T],
+    ) {
         let whole = len.next_multiple_of(SPAN);
         if let Some(from) = self.data.get(start..start + whole) {
-            let zero = isa.repeat([zero; 2]);
             for (to, from) in to[..whole]
                 .as_chunks_mut()
                 .0
                 .iter_mut()
                 .zip(from.as_chunks().0)
             {
-                *to = cast::<_, [i16; SPAN]>(isa.subtract(isa.widen(*from), zero));
+                *to = T::span(isa, *from, zero);
             }
         } else {
             for (at, to) in (start..).zip(&mut to[..len]) {
-                *to = i16::from(self.data[at]) - zero;
+                *to = T::new(self.data[at], zero);
             }
         }
     }
 }
 
 #[inline(always)]
-fn clear(len: usize, words: &mut [i16]) {
+fn clear<T: Cell>(len: usize, zero: i8, cells: &mut [T]) {
     if len > 0 {
-        words[..len].fill(0);
+        cells[..len].fill(T::new(zero, zero));
     }
 }

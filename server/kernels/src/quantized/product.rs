@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use bytemuck::{Zeroable, cast_slice_mut};
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::finish::Finish;
 use super::panels::{Format, Panels, Shape};
 use super::patches::{Patches, row_pitch};
+use super::{Affine, quads};
 use crate::gemm::blocks::Blocks;
 use crate::memory::volume;
+use crate::simd::bytes::BIAS;
 use crate::simd::integer::{IntegerIsa, SPAN, dispatch_integers};
 use crate::simd::prefetch;
 use crate::threads::{ThreadGroup, scratch_for, share};
@@ -21,7 +23,7 @@ const ROWS: usize = 96;
 const WORDS: usize = 128 * 1024;
 
 /// The most columns that a tile passes over, and the most bytes of them unless one panel is larger.
-const COLUMNS: usize = 256;
+pub(super) const COLUMNS: usize = 256;
 const WEIGHTS: usize = 64 * 1024;
 
 /// The most steps whose sum fits an `i32`: each adds at most `2 * 255 * 128`.
@@ -72,28 +74,56 @@ pub(super) fn run(
         threads.threads(),
     );
     let channels = depth / volume(&patches.window.kernel).max(1);
+    let in_bytes = quads::suits(shape);
 
     let (tasks, per_worker) = (copies * blocks.count(), scratch_len(shape, rows, 1));
     threads.for_each_with_scratch(tasks, scratch, per_worker, &|task, scratch| {
         let (copy, [rows, columns]) = (task % copies, blocks.get(task / copies));
-        let (sums, words) = scratch.split_at_mut(TILE_ROWS * COLUMNS);
-        let (words, mut scales) = (cast_slice_mut(words), [0.0; ROWS]);
+        let (sums, cells) = scratch.split_at_mut(TILE_ROWS * COLUMNS);
         let channels = copy * channels..(copy + 1) * channels;
-        dispatch_integers!(|isa| patches.widen(isa, rows.clone(), channels, words, &mut scales));
+        let mut affines = [Affine {
+            scale: 0.0,
+            zero_point: 0,
+        }; ROWS];
+        if in_bytes {
+            let bytes = cast_slice_mut::<_, u8>(cells);
+            bytes[rows.len() * row_pitch(depth)..][..row_pitch(depth)].fill(1);
+            dispatch_integers!(|isa| patches.gather(
+                isa,
+                rows.clone(),
+                channels,
+                bytes,
+                &mut affines
+            ));
+        } else {
+            let words = cast_slice_mut::<_, i16>(cells);
+            dispatch_integers!(|isa| patches.gather(
+                isa,
+                rows.clone(),
+                channels,
+                words,
+                &mut affines
+            ));
+        }
 
         let block = Block {
             panels,
             finish,
             copy,
             rows,
-            words,
-            scales: &scales,
+            cells,
+            affines: &affines,
         };
         let width = (WEIGHTS / shape.panel_size().max(1) * SPAN).clamp(SPAN, COLUMNS);
         for first in columns.clone().step_by(width) {
             let columns = first..columns.end.min(first + width);
             // SAFETY: blocks lie in the output and are disjoint.
-            dispatch_integers!(|isa| unsafe { block.sweep(isa, columns, sums) });
+            unsafe {
+                match in_bytes {
+                    true => dispatch_integers!(|isa| block.sweep_bytes(isa, columns, sums)),
+                    false => dispatch_integers!(|isa| block.sweep(isa, columns, sums)),
+                }
+            }
         }
     });
 }
@@ -104,8 +134,9 @@ struct Block<'a> {
     finish: &'a Finish<'a>,
     copy: usize,
     rows: Range<usize>,
-    words: &'a [i16],
-    scales: &'a [f32],
+    /// The rows as words, or as bytes with a row of ones after them.
+    cells: &'a [f32],
+    affines: &'a [Affine],
 }
 
 impl Block<'_> {
@@ -131,7 +162,7 @@ impl Block<'_> {
                 panels: self.panels,
                 copy: self.copy,
                 columns: columns.clone(),
-                words: &self.words[rows.start * pitch..rows.end * pitch],
+                words: &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch],
                 pitch,
                 ahead: weights.wrapping_add(size + size / tiles * index),
                 pace,
@@ -145,7 +176,52 @@ impl Block<'_> {
             for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
                 let (place, sums) = ([self.rows.start + row, column], &mut sums[..columns.len()]);
                 // SAFETY: the caller's contract.
-                unsafe { self.finish.row(isa, place, self.scales[row], sums) };
+                unsafe { self.finish.row(isa, place, self.affines[row].scale, sums) };
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::sweep`].
+    #[inline(always)]
+    unsafe fn sweep_bytes<S: IntegerIsa>(&self, isa: S, columns: Range<usize>, sums: &mut [f32]) {
+        let (shape, count) = (&self.panels.shape, self.rows.len());
+        let (pitch, tiles) = (row_pitch(shape.depth()), count.div_ceil(TILE_ROWS));
+        let weights = self.panels.steps(self.copy, columns.clone());
+        let multiply = |rows: Range<usize>, index: usize, out: &mut [i32]| {
+            let rows = &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch];
+            let ahead = weights.len() + weights.len() / (tiles + 1) * index;
+            let pace = shape.format.step_size().div_ceil(tiles + 1);
+            let panels = (cast_slice(weights), shape.group_steps());
+            quads::multiply(
+                (rows, pitch),
+                panels,
+                (weights.as_ptr().wrapping_add(ahead), pace),
+                out,
+            );
+        };
+
+        let (mut totals, mut scales) = ([0; COLUMNS], [0.0; COLUMNS]);
+        multiply(count..count + 1, 0, &mut totals);
+        for (column, scales) in columns.clone().step_by(SPAN).zip(scales.chunks_mut(SPAN)) {
+            scales.copy_from_slice(self.panels.panel(self.copy, column).1);
+        }
+
+        let column = self.copy * shape.columns + columns.start;
+        for index in 0..tiles {
+            let rows = share(count, tiles, index);
+            multiply(rows.clone(), index + 1, cast_slice_mut(sums));
+            for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
+                let (affine, sums) = (self.affines[row], &mut sums[..columns.len()]);
+                let zero = i32::from(affine.zero_point) + BIAS;
+                for ((sum, total), scale) in sums.iter_mut().zip(&totals).zip(&scales) {
+                    *sum = (sum.to_bits() as i32).wrapping_sub(zero * total) as f32 * scale;
+                }
+                // SAFETY: the caller's contract.
+                unsafe {
+                    self.finish
+                        .row(isa, [self.rows.start + row, column], affine.scale, sums)
+                };
             }
         }
     }

@@ -354,7 +354,7 @@ fn winograd_convolutions_match_the_reference() {
                 [1, random.pick(&[16, 48]), random.pick(&[32, 37, 83])],
                 window,
             );
-            assert!(winograd::suits(&spec, images));
+            assert!(winograd::suits(&spec, images) || quads::is_available());
             check_conv(&mut random, spec, images, threads);
         }
     });
@@ -369,6 +369,7 @@ fn sums_of_extreme_values_are_exact() {
         for (channels, side, outputs) in [
             ([1, 2, 17], 1, 1),
             ([1, 3 << 16, 1], 1, 1),
+            ([1, 1 << 16, 1], 1, 1),
             ([1, 64, 32], 4, 1),
             ([16, 1, 1], 4, 1),
             ([1, 1824, 32], 3, 2),

@@ -12,6 +12,7 @@ use super::finish::Finish;
 use super::panels::{Format, Panels};
 use super::patches::Patches;
 use super::product::{TILE_ROWS, step, with_height};
+use super::quads;
 use crate::conv::ConvSpec;
 use crate::memory::volume;
 use crate::simd::integer::{IntegerIsa, SPAN, dispatch_integers};
@@ -48,6 +49,8 @@ pub(super) fn suits(spec: &ConvSpec, images: Images) -> bool {
         && (spec.groups == 1 && spec.output_channels >= FEW_COLUMNS)
         && (channels.is_multiple_of(SPAN) && (SPAN..=MAX_CHANNELS).contains(&channels))
         && (tiles >= FEW_TILES && 5 * tiles <= 2 * images.output_pixels())
+        // Products of bytes save more, and the transformed values would not fit them.
+        && !quads::is_available()
 }
 
 fn most_tiles(channels: usize) -> usize {

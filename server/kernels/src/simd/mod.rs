@@ -3,6 +3,7 @@
 //! Code that touches a [`Vector`] must be inlined into a [`dispatch!`] or an [`Isa::enter`], since
 //! only there is the instruction set enabled. Mark such functions and closures `#[inline(always)]`.
 
+pub(crate) mod bytes;
 pub(crate) mod integer;
 mod vector;
 
