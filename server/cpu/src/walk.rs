@@ -1,6 +1,6 @@
 //! Reads a strided view in row-major order.
 
-/// The longest line that is not worth finding its start for.
+/// The longest line that is not worth a loop of its own.
 const SHORT: usize = 8;
 
 /// A view's axes, with those merged that step through memory as one.
@@ -58,14 +58,20 @@ impl Walk {
         let (width, stride) = self.axes[0];
         let (height, pitch) = self.axes.get(1).copied().unwrap_or((1, 0));
         while !into.is_empty() {
-            // Short lines are read a column at a time, as when channels move to the last axis.
-            if width <= SHORT && into.len() >= width && start.is_multiple_of(width) {
+            if into.len() >= width && start.is_multiple_of(width) {
                 let lines = (into.len() / width).min(height - start / width % height);
                 let (block, rest) = into.split_at_mut(lines * width);
                 let from = &from[self.offset(start)..];
-                for column in 0..width {
+                if width <= SHORT {
+                    // A column at a time, as when channels move to the last axis.
+                    for column in 0..width {
+                        for (index, line) in block.chunks_exact_mut(width).enumerate() {
+                            line[column] = from[index * pitch + column * stride];
+                        }
+                    }
+                } else {
                     for (index, line) in block.chunks_exact_mut(width).enumerate() {
-                        line[column] = from[index * pitch + column * stride];
+                        read_line(&from[index * pitch..], stride, line);
                     }
                 }
                 (start, into) = (start + lines * width, rest);
@@ -74,14 +80,18 @@ impl Walk {
 
             let length = into.len().min(width - start % width);
             let (line, rest) = into.split_at_mut(length);
-            let from = &from[self.offset(start)..];
-            match stride {
-                0 => line.fill(from[0]),
-                1 => line.copy_from_slice(&from[..length]),
-                _ => (line.iter_mut().enumerate()).for_each(|(i, x)| *x = from[i * stride]),
-            }
+            read_line(&from[self.offset(start)..], stride, line);
             (start, into) = (start + length, rest);
         }
+    }
+}
+
+#[inline]
+fn read_line<T: Copy>(from: &[T], stride: usize, line: &mut [T]) {
+    match stride {
+        0 => line.fill(from[0]),
+        1 => line.copy_from_slice(&from[..line.len()]),
+        _ => (line.iter_mut().enumerate()).for_each(|(i, x)| *x = from[i * stride]),
     }
 }
 

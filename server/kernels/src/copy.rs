@@ -1,6 +1,9 @@
 //! Strided copies, with transposes blocked for the cache.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use crate::memory::{LINE, SharedMut, Strided, assert_dense, extent};
+use crate::simd::dispatch;
 use crate::threads::ThreadGroup;
 
 /// Each axis that is kept has two or more elements, so no tensor in memory has more than this.
@@ -140,6 +143,14 @@ unsafe fn copy_raw(
             return;
         }
 
+        if row_stride == 1 && dst_stride == columns {
+            match columns {
+                2 => return interleave::<2>(src, column_stride, rows, dst),
+                3 => return interleave::<3>(src, column_stride, rows, dst),
+                _ => {}
+            }
+        }
+
         let (mut done_rows, mut done_columns) = (0, 0);
         if row_stride == 1 && rows >= 4 && columns >= 4 {
             (done_rows, done_columns) = (rows / 4 * 4, columns / 4 * 4);
@@ -178,6 +189,34 @@ unsafe fn copy_raw(
             }
         }
     }
+}
+
+/// Mixes a few planes into pixels, as a colour image needs. The compiler finds the shuffles.
+///
+/// # Safety
+/// Each plane is readable for `pixels` elements, and nothing else uses as many pixels at `dst`.
+unsafe fn interleave<const PLANES: usize>(
+    src: *const f32,
+    stride: usize,
+    pixels: usize,
+    dst: *mut f32,
+) {
+    #[inline(always)]
+    fn mix<const PLANES: usize>(planes: [&[f32]; PLANES], out: &mut [[f32; PLANES]]) {
+        let planes = planes.map(|plane| &plane[..out.len()]);
+        for at in 0..out.len() {
+            for plane in 0..PLANES {
+                out[at][plane] = planes[plane][at];
+            }
+        }
+    }
+
+    // SAFETY: the caller's contract.
+    let (planes, out) = unsafe {
+        let planes = std::array::from_fn(|plane| from_raw_parts(src.add(plane * stride), pixels));
+        (planes, from_raw_parts_mut(dst.cast(), pixels))
+    };
+    dispatch!(|_isa| mix::<PLANES>(planes, out));
 }
 
 /// # Safety

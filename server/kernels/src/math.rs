@@ -29,7 +29,7 @@ impl<S: Isa, const N: usize> Vector<S, N> {
         value
     }
 
-    /// `2^n`, where `self` is `n + ROUND` and `n` is the exponent of a normal number.
+    /// `2^n`, where `self` is `n + ROUND` and `n` is the exponent of a normal number, or 128.
     #[inline(always)]
     fn power_of_two(self) -> Self {
         self.shift_left(23).add_bits(1f32.to_bits())
@@ -75,6 +75,14 @@ impl<S: Isa, const N: usize> Vector<S, N> {
             .select(self.splat(0.0), mantissa * rounded.power_of_two())
     }
 
+    /// `1 + e^self`, which is infinite from 2.4e38 on. Beside 1, no subnormal number counts.
+    #[inline(always)]
+    fn one_plus_exp(self) -> Self {
+        let bounded = self.at_least(self.splat(-80.0)).at_most(self.splat(89.0));
+        let (mantissa, rounded) = bounded.exp_parts();
+        mantissa.mul_add(rounded.power_of_two(), self.splat(1.0))
+    }
+
     #[inline(always)]
     pub(crate) fn ln(self) -> Self {
         const TWO_TO_23: f32 = (1 << 23) as f32;
@@ -103,12 +111,12 @@ impl<S: Isa, const N: usize> Vector<S, N> {
     /// `1 / (1 + e^-self)`
     #[inline(always)]
     pub(crate) fn sigmoid(self) -> Self {
-        self.splat(1.0) / ((-self).exp() + 1.0)
+        self.splat(1.0) / (-self).one_plus_exp()
     }
 
     #[inline(always)]
     pub(crate) fn silu(self) -> Self {
-        self / ((-self).exp() + 1.0)
+        self / (-self).one_plus_exp()
     }
 
     #[inline(always)]
@@ -192,7 +200,7 @@ impl<S: Isa, const N: usize> Vector<S, N> {
     pub(crate) fn gelu_tanh(self) -> Self {
         const SLOPE: f32 = -SQRT_2 * std::f32::consts::FRAC_2_SQRT_PI;
         let exponent = self * (self * self).polynomial([SLOPE, SLOPE * 0.044715]);
-        self / (exponent.exp() + 1.0)
+        self / exponent.one_plus_exp()
     }
 
     #[inline(always)]

@@ -2,11 +2,14 @@
 
 use crate::memory::assert_dense;
 use crate::simd::{Isa, dispatch, for_each_vector};
-use crate::softmax::for_each_row;
+use crate::softmax::for_each_rows;
 use crate::threads::ThreadGroup;
 
 /// Elements that are added in `f32` before they join the totals.
 const RUN: usize = 512;
+
+/// Rows that are measured before any of them is written.
+const TOGETHER: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NormKind {
@@ -25,43 +28,62 @@ pub struct Norm<'a> {
     pub bias: Option<&'a [f32]>,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Row {
+    center: f32,
+    /// The rounding error of that first mean, which matters when the mean dwarfs the spread.
+    correction: f32,
+    factor: f32,
+}
+
 impl Norm<'_> {
     /// Normalizes each `row_len` elements of `src` into `dst`.
     pub fn run(&self, row_len: usize, src: &[f32], dst: &mut [f32], threads: &ThreadGroup) {
         for term in [self.weight, self.bias].into_iter().flatten() {
             assert_dense("the weight or bias", term, &[row_len]);
         }
-        for_each_row(row_len, src, dst, threads, &|src, dst| {
-            dispatch!(|isa| self.row(isa, src, dst));
+        for_each_rows(row_len, src, dst, threads, &|src, dst| {
+            let len = TOGETHER * row_len;
+            for (src, dst) in src.chunks(len).zip(dst.chunks_mut(len)) {
+                dispatch!(|isa| self.rows(isa, row_len, src, dst));
+            }
         });
     }
 
+    /// A pass at a time over a few rows, so that no row waits for its own sums.
     #[inline(always)]
-    fn row<S: Isa>(&self, isa: S, src: &[f32], dst: &mut [f32]) {
-        // The second pass measures the rounding error of the first mean, which matters when the
-        // mean dwarfs the spread.
-        let (center, correction, variance) = match self.kind {
-            NormKind::Layer => {
-                let center = moments(isa, src, 0.0)[0] as f32;
-                let [correction, square] = moments(isa, src, center);
-                let variance = square - correction * correction;
-                (
-                    center,
-                    correction as f32,
-                    if variance < 0.0 { 0.0 } else { variance },
-                )
+    fn rows<S: Isa>(&self, isa: S, len: usize, src: &[f32], dst: &mut [f32]) {
+        let mut rows = [Row::default(); TOGETHER];
+        if self.kind == NormKind::Layer {
+            for (row, src) in rows.iter_mut().zip(src.chunks_exact(len)) {
+                row.center = moments(isa, src, 0.0)[0] as f32;
             }
-            NormKind::Rms => (0.0, 0.0, moments(isa, src, 0.0)[1]),
-        };
-        let factor = (variance as f32 + self.epsilon).sqrt().recip();
+        }
+        for (row, src) in rows.iter_mut().zip(src.chunks_exact(len)) {
+            let [mean, mut variance] = moments(isa, src, row.center);
+            if self.kind == NormKind::Layer {
+                row.correction = mean as f32;
+                variance -= mean * mean;
+            }
+            let variance = if variance < 0.0 { 0.0 } else { variance };
+            row.factor = (variance as f32 + self.epsilon).sqrt().recip();
+        }
+        let pairs = src.chunks_exact(len).zip(dst.chunks_exact_mut(len));
+        for (row, (src, dst)) in rows.into_iter().zip(pairs) {
+            self.write(isa, row, src, dst);
+        }
+    }
 
+    #[inline(always)]
+    fn write<S: Isa>(&self, isa: S, row: Row, src: &[f32], dst: &mut [f32]) {
         let Self { weight, bias, .. } = *self;
         for_each_vector(
             isa,
             src.len(),
             #[inline(always)]
             |at| {
-                let mut value = (isa.read(&src[at.clone()]) - center - correction) * factor;
+                let mut value =
+                    (isa.read(&src[at.clone()]) - row.center - row.correction) * row.factor;
                 if let Some(weight) = weight {
                     value = value * isa.read(&weight[at.clone()]);
                 }

@@ -11,6 +11,9 @@ const ROW_RUN: usize = 1024;
 const COLUMN_RUN: usize = 32;
 const COLUMNS: usize = 256;
 
+/// The parts of a tall matrix that threads share. It is a power of two.
+const BANDS: usize = 8;
+
 /// `Max` and `Min` propagate NaN. Reducing nothing gives 0, minus infinity or infinity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
@@ -94,6 +97,16 @@ pub fn reduce(
 
     let across = inner.div_ceil(COLUMNS);
     let parts = outer * across;
+    if parts < 2 * threads.threads() && n > BANDS * COLUMN_RUN {
+        for (index, dst) in dst.chunks_exact_mut(inner).enumerate() {
+            for (part, dst) in dst.chunks_mut(COLUMNS).enumerate() {
+                let src = &src[index * n * inner + part * COLUMNS..];
+                reduce_bands(kind, src, n, inner, dst, threads);
+            }
+        }
+        return;
+    }
+
     let per_task = threads.items_per_task(parts, n * inner.min(COLUMNS));
     let dst = SharedMut::new(dst);
     threads.for_each(parts.div_ceil(per_task), &|task, _| {
@@ -136,6 +149,43 @@ pub(crate) fn reduce_row(kind: Reduction, row: &[f32]) -> f32 {
     })
 }
 
+/// [`reduce_columns`], with its first halvings shared between threads. The bits are the same.
+fn reduce_bands(
+    kind: Reduction,
+    src: &[f32],
+    rows: usize,
+    stride: usize,
+    dst: &mut [f32],
+    threads: &ThreadGroup,
+) {
+    let mut bands = [[0.0; COLUMNS]; BANDS];
+    threads.for_each_chunk(&mut bands, 1, &|index, band| {
+        let (mut first, mut rows) = (0, rows);
+        for bit in (0..BANDS.ilog2()).rev() {
+            (first, rows) = match index >> bit & 1 {
+                0 => (first, rows / 2),
+                _ => (first + rows / 2, rows - rows / 2),
+            };
+        }
+        reduce_columns(
+            kind,
+            &src[first * stride..],
+            rows,
+            stride,
+            &mut band[0][..dst.len()],
+        );
+    });
+
+    for gap in (0..BANDS.ilog2()).map(|level| 1 << level) {
+        for pair in bands.chunks_exact_mut(2 * gap) {
+            for column in 0..dst.len() {
+                pair[0][column] = kind.combine_scalars(pair[0][column], pair[gap][column]);
+            }
+        }
+    }
+    dst.copy_from_slice(&bands[0][..dst.len()]);
+}
+
 fn reduce_columns(kind: Reduction, src: &[f32], rows: usize, stride: usize, dst: &mut [f32]) {
     if rows > COLUMN_RUN {
         let (half, mut other) = (rows / 2, [0.0; COLUMNS]);
@@ -149,15 +199,34 @@ fn reduce_columns(kind: Reduction, src: &[f32], rows: usize, stride: usize, dst:
     }
 
     specialize!(kind, |isa| {
-        for (index, dst) in dst.chunks_mut(isa.lanes()).enumerate() {
-            let mut all = isa.splat(kind.identity());
-            for row in 0..rows {
-                // Lanes past the end of `dst` are computed from neighbours, and dropped.
-                all = kind.combine(all, isa.read(&src[row * stride + index * isa.lanes()..]));
-            }
-            all.write(dst);
-        }
+        let wide = dst.len() - dst.len() % (CHAINS * isa.lanes());
+        let (whole, rest) = dst.split_at_mut(wide);
+        fold_rows::<_, CHAINS>(isa, kind, src, [rows, stride], whole);
+        fold_rows::<_, 1>(isa, kind, &src[wide..], [rows, stride], rest);
     });
+}
+
+#[inline(always)]
+fn fold_rows<S: Isa, const VECTORS: usize>(
+    isa: S,
+    kind: Reduction,
+    src: &[f32],
+    [rows, stride]: [usize; 2],
+    dst: &mut [f32],
+) {
+    for (index, dst) in dst.chunks_mut(VECTORS * S::LANES).enumerate() {
+        let mut all = [isa.splat(kind.identity()); VECTORS];
+        for row in 0..rows {
+            // Lanes past the end of `dst` are computed from neighbours, and dropped.
+            let row = &src[row * stride + index * VECTORS * S::LANES..];
+            for v in 0..VECTORS {
+                all[v] = kind.combine(all[v], isa.read(&row[v * S::LANES..]));
+            }
+        }
+        for v in 0..VECTORS {
+            all[v].write(&mut dst[v * S::LANES..]);
+        }
+    }
 }
 
 /// The dot product of two slices of equal length.

@@ -41,7 +41,22 @@ pub fn log_softmax(row_len: usize, src: &[f32], dst: &mut [f32], threads: &Threa
     });
 }
 
-pub(crate) fn for_each_row(
+fn for_each_row(
+    row_len: usize,
+    src: &[f32],
+    dst: &mut [f32],
+    threads: &ThreadGroup,
+    task: &(dyn Fn(&[f32], &mut [f32]) + Sync),
+) {
+    for_each_rows(row_len, src, dst, threads, &|src, dst| {
+        for (src, dst) in src.chunks_exact(row_len).zip(dst.chunks_exact_mut(row_len)) {
+            task(src, dst);
+        }
+    });
+}
+
+/// Gives each task some whole rows.
+pub(crate) fn for_each_rows(
     row_len: usize,
     src: &[f32],
     dst: &mut [f32],
@@ -60,10 +75,7 @@ pub(crate) fn for_each_row(
 
     let chunk_len = threads.items_per_task(src.len() / row_len, row_len) * row_len;
     threads.for_each_chunk(dst, chunk_len, &|index, dst| {
-        let rows = src[index * chunk_len..].chunks_exact(row_len);
-        for (src, dst) in rows.zip(dst.chunks_exact_mut(row_len)) {
-            task(src, dst);
-        }
+        task(&src[index * chunk_len..][..dst.len()], dst);
     });
 }
 

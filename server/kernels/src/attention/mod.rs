@@ -19,6 +19,9 @@ const FEW_QUERIES: usize = 4;
 /// Register tiles in a block of queries.
 const BLOCK_TILES: usize = 4;
 
+/// Elements of packed keys or values that fit the first-level cache beside a block of queries.
+const PART: usize = 4096;
+
 /// The fewest multiplications that are worth another thread.
 const WORK: usize = 32 * 1024;
 
@@ -240,7 +243,7 @@ impl Attention {
             .wrapping_add(rows.start * head.q.strides[0]);
         let product = Product::new(keys, [self.depth, stride], scores.as_mut_ptr());
         // SAFETY: the caller's contract; `scores` has room for a block of padded rows.
-        unsafe { product.sweep_dense(q, head.q.strides[0], 0..rows.len()) };
+        unsafe { sweep_in_parts(product, q, head.q.strides[0], rows.len()) };
 
         let mut factors = [0.0; BLOCK_TILES * crate::gemm::tile::MAX_ROWS];
         // A pass at a time over the whole block, so that no row waits for its own maximum.
@@ -264,7 +267,7 @@ impl Attention {
             ..Product::new(values, [visible, self.value_depth], out)
         };
         // SAFETY: the caller's contract; `visible` is at most `stride` and `packed`.
-        unsafe { product.sweep_dense(scores.as_ptr(), stride, 0..rows.len()) };
+        unsafe { sweep_in_parts(product, scores.as_ptr(), stride, rows.len()) };
 
         dispatch!(|isa| for (row, factor) in rows.zip(factors) {
             // SAFETY: the caller's contract.
@@ -382,6 +385,20 @@ impl Attention {
             return 0.0;
         }
         exponentiate(isa, scores, max).recip()
+    }
+}
+
+/// A few panels at a time, which stay in cache for all the rows however many keys there are.
+///
+/// # Safety
+/// As for [`Product::sweep_dense`].
+unsafe fn sweep_in_parts(product: Product, a: *const f32, a_stride: usize, rows: usize) {
+    let panel = tile_shape()[1];
+    let width = (PART / panel / product.depth.max(1)).max(1) * panel;
+    for first in (0..product.columns).step_by(width) {
+        let part = product.select(first..product.columns.min(first + width));
+        // SAFETY: the caller's contract.
+        unsafe { part.sweep_dense(a, a_stride, 0..rows) };
     }
 }
 
