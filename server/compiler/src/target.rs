@@ -16,6 +16,10 @@ pub struct Target {
     pub narrow_to: Option<DType>,
     /// How the kernel of an operator reads the one of its inputs that is at a position.
     pub access: fn(op: &Op, inputs: &[View<Dim>], position: usize) -> Access,
+    /// Whether an operator's kernel can write [`Access::Rows`], and so its own part of a concatenation.
+    pub writes_rows: fn(op: &Op, result: DType) -> bool,
+    /// Whether the backend may compute a step within the next, if that alone reads its result.
+    pub may_join: fn(first: &Op, second: &Op) -> bool,
 }
 
 /// The layouts that a kernel can read. The planner copies an operand that has another.

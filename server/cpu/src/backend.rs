@@ -11,7 +11,7 @@ use pteron_runtime::{Backend, Costs, Failure, Footprint, Hardware, Memories, Pre
 use pteron_tensor::Tensor;
 
 use crate::context::{Around, Context, Memory, Operand, Place};
-use crate::steps::{self, Packed, Packing, Routine, TARGET};
+use crate::steps::{self, Packed, Packing, Pair, Routine, TARGET};
 use crate::widths;
 
 pub(crate) struct Cpu {
@@ -113,7 +113,7 @@ impl Backend for Cpu {
                 let pack = |packing: &Packing| Arc::new(packing.pack(&constants, &threads));
                 packed.entry(packing).or_insert_with_key(pack).clone()
             });
-            steps::Kernel::new(step.op.clone(), weights)
+            steps::Kernel::new(step, weights)
         };
 
         let kept = read_in_place(plans);
@@ -148,10 +148,17 @@ impl Backend for Cpu {
             true => &[1],
             false => &self.widths[..],
         };
-        let kernel = &kernels.steps[step.step];
-        let routine = |&width| (width, kernel.bind(step, &binding.symbols, width));
+        let pair = Pair::around(&kernels.steps, binding, step);
+        let routine = |&width| match &pair {
+            Some(pair) => (width, pair.bind(width)),
+            None => (
+                width,
+                kernels.steps[step.step].bind(step, &binding.symbols, width),
+            ),
+        };
+        let more = pair.as_ref().map_or(&[][..], Pair::more_inputs);
         Ok(Launch {
-            inputs: step.inputs.iter().map(operand).collect::<Result<_>>()?,
+            inputs: (step.inputs.iter().chain(more).map(operand)).collect::<Result<_>>()?,
             output: operand(&step.output)?,
             routines: widths.iter().map(routine).collect(),
             scratch: binding.arena_size,
@@ -161,6 +168,10 @@ impl Backend for Cpu {
     fn scratch_size(&self, launch: &Launch) -> usize {
         let sizes = launch.routines.iter().map(|(_, it)| it.scratch_size);
         sizes.max().unwrap_or(0)
+    }
+
+    fn kernel_names(&self, launch: &Launch) -> Vec<&'static str> {
+        launch.routines[0].1.name.into_iter().collect()
     }
 
     fn open_stream(&self) -> Result<ThreadGroup> {

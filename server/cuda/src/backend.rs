@@ -86,6 +86,8 @@ impl Backend for Cuda {
         Target {
             half_precision: true,
             packs_weights: false,
+            writes_rows: |_, _| false,
+            may_join: |_, _| false,
             narrow_to: match precision {
                 Precision::F32 | Precision::Tf32 => None,
                 Precision::F16 => Some(DType::F16),

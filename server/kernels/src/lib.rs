@@ -2,7 +2,7 @@
 //!
 //! This crate is private to Pteron. It knows nothing of the graph and depends on no other part of
 //! the server. Each routine is written once, and runs on AVX-512, AVX2, NEON or plain Rust.
-//! The quantized kernels run on AVX2 or plain Rust.
+//! The quantized kernels run on AVX2 or plain Rust, and their products on VNNI or Arm's dot product.
 //!
 //! Every kernel keeps to the same contract:
 //!
@@ -39,7 +39,7 @@ mod threads;
 mod window;
 
 pub use attention::Attention;
-pub use conv::{ConvSpec, PackedConv};
+pub use conv::{ConvPair, ConvSpec, PackedConv};
 pub use copy::copy_strided;
 pub use epilogue::{Activation, Epilogue};
 pub use gemm::{BatchedProduct, PackedMatrix};

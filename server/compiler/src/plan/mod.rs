@@ -4,6 +4,7 @@ mod bind;
 mod constants;
 mod in_place;
 mod memory;
+mod parts;
 mod schedule;
 mod size;
 mod work;
@@ -41,11 +42,14 @@ pub struct Plan {
 pub struct Step {
     pub op: Op,
     pub inputs: Vec<View<Dim>>,
-    /// Lies in a buffer or slot that no input does. It is dense, unless a copy fills part of a concatenation.
+    /// Lies in a buffer or slot that no input does. It is dense, unless it is part of a concatenation.
     pub output: View<Dim>,
     pub origin: Origin,
     /// The graph's inputs whose values can make this step fail.
     pub suspects: Vec<usize>,
+    /// The backend may leave this step to the next. That alone reads the output, as its first input,
+    /// and these inputs stay whole through it.
+    pub joins_next: bool,
 }
 
 /// A place between steps where the host reads a symbol's value from the device.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use pteron_graph::{Branch, Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
 
 use super::in_place::scatters_in_place;
-use super::{Buffer, Constants, Pause, Plan, Step, Storage, View};
+use super::{Buffer, Constants, Pause, Plan, Step, Storage, View, parts};
 use crate::{Access, Budget, Layout, Target};
 
 /// A constant that repeats its elements is written out only up to this many.
@@ -35,16 +35,25 @@ pub(crate) fn schedule(
         views: Vec::new(),
         sources: Vec::new(),
         copies: HashMap::new(),
+        parts: parts::written_in_place(graph, target),
+        wholes: HashMap::new(),
+        graph,
         origin: Origin::default(),
         target,
         budget,
     };
-    let in_place = scatters_in_place(graph);
+    let (in_place, uses) = (scatters_in_place(graph), graph.use_counts());
     for (value, node) in graph.nodes() {
-        scheduler.add(node, in_place.contains(&value))?;
+        scheduler.add(value, node, in_place.contains(&value))?;
+        if let Some(&source) = node.inputs.first()
+            && uses[source.index()] == 1
+            && (target.may_join)(&graph[source].op, &node.op)
+        {
+            scheduler.join(source, value);
+        }
     }
     scheduler.origin = Origin::default();
-    scheduler.finish(graph);
+    scheduler.finish();
     Ok(scheduler.plan)
 }
 
@@ -57,13 +66,17 @@ struct Scheduler<'a> {
     sources: Vec<BTreeSet<usize>>,
     /// The dense copy of each view that has needed one.
     copies: HashMap<(View<Dim>, Option<Branch>), View<Dim>>,
+    parts: HashMap<Value, (Value, Layout<Dim>)>,
+    /// The buffer of each concatenation that has been begun.
+    wholes: HashMap<Value, View<Dim>>,
+    graph: &'a Graph,
     origin: Origin,
     target: &'a Target,
     budget: Budget<'a>,
 }
 
 impl Scheduler<'_> {
-    fn add(&mut self, node: &Node, in_place: bool) -> Result<()> {
+    fn add(&mut self, value: Value, node: &Node, in_place: bool) -> Result<()> {
         self.origin = node.origin.clone();
         let mut sources = self.sources_of(&node.inputs);
         let view = match &node.op {
@@ -79,18 +92,35 @@ impl Scheduler<'_> {
             Op::Read(symbol) => self.pause(node, *symbol),
             Op::If(symbol) => self.branch(node, *symbol),
             Op::Scatter { .. } => self.scatter(node, in_place)?,
-            Op::Concat { axis } => self.concat(node, *axis),
+            Op::Concat { axis } => self.concat(value, *axis),
             op if op.is_view() => self.view(node)?,
-            _ => self.compute(node)?,
+            _ => self.compute(value, node)?,
         };
         self.views.push(view);
         self.sources.push(sources);
         Ok(())
     }
 
+    /// Marks two values' steps as a pair, if nothing comes between them.
+    fn join(&mut self, first: Value, second: Value) {
+        let count = self.plan.steps.len();
+        let paused = (self.plan.pauses.last()).is_some_and(|pause| pause.steps + 1 >= count);
+        if let [.., before, after] = &mut self.plan.steps[..]
+            && [&before.output, &after.output] == [first, second].map(|x| &self.views[x.index()])
+            && after.inputs[0] == before.output
+            && before.origin.branch == after.origin.branch
+            && !paused
+        {
+            before.joins_next = true;
+            for view in before.inputs.clone() {
+                self.touch(&view, count - 1);
+            }
+        }
+    }
+
     /// Reads all that the call gives or stores out of the state, and only then writes the state.
-    fn finish(&mut self, graph: &Graph) {
-        let mut stores = Vec::new();
+    fn finish(&mut self) {
+        let (graph, mut stores) = (self.graph, Vec::new());
         for &output in graph.outputs() {
             let view = self.views[output.index()].clone();
             let Op::Store(slot) = graph[output].op else {
@@ -171,18 +201,23 @@ impl Scheduler<'_> {
         Ok(dense(self.densify(source)?.storage, &node.ty))
     }
 
-    fn concat(&mut self, node: &Node, axis: usize) -> View<Dim> {
-        let whole = self.buffer(&node.ty);
-        let mut start = Dim::ZERO;
-        for part in &node.inputs {
-            let part = self.views[part.index()].clone();
-            let mut place = whole.clone();
-            place.layout.offset = &start * &whole.layout.strides[axis];
-            place.layout.shape[axis] = part.layout.shape[axis].clone();
-            start = start + &part.layout.shape[axis];
-            self.copy_into(part, place);
+    fn concat(&mut self, value: Value, axis: usize) -> View<Dim> {
+        let (graph, whole) = (self.graph, self.whole(value));
+        for (part, layout) in parts::places(graph, &graph[value], axis) {
+            if !self.parts.contains_key(&part) {
+                let place = View { layout, ..whole };
+                self.copy_into(self.views[part.index()].clone(), place);
+            }
         }
         whole
+    }
+
+    fn whole(&mut self, concatenation: Value) -> View<Dim> {
+        if !self.wholes.contains_key(&concatenation) {
+            let buffer = self.buffer(&self.graph[concatenation].ty);
+            self.wholes.insert(concatenation, buffer);
+        }
+        self.wholes[&concatenation].clone()
     }
 
     /// A node's inputs, in layouts that its kernel reads.
@@ -198,8 +233,15 @@ impl Scheduler<'_> {
         Ok(inputs)
     }
 
-    fn compute(&mut self, node: &Node) -> Result<View<Dim>> {
-        let (inputs, output) = (self.operands(node)?, self.buffer(&node.ty));
+    fn compute(&mut self, value: Value, node: &Node) -> Result<View<Dim>> {
+        let inputs = self.operands(node)?;
+        let output = match self.parts.get(&value).cloned() {
+            Some((whole, layout)) => View {
+                layout,
+                ..self.whole(whole)
+            },
+            None => self.buffer(&node.ty),
+        };
         let unchecked = usize::from(matches!(node.op, Op::Gather { .. }));
         self.step(
             node.op.clone(),
@@ -255,6 +297,7 @@ impl Scheduler<'_> {
             output,
             origin: self.origin.clone(),
             suspects: self.sources_of(checked).into_iter().collect(),
+            joins_next: false,
         });
     }
 

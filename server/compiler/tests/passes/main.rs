@@ -10,6 +10,8 @@ use pteron_tensor::{DType, Scalar, Tensor};
 const TARGET: Target = Target {
     half_precision: false,
     packs_weights: true,
+    writes_rows: |_, _| false,
+    may_join: |_, _| false,
     narrow_to: None,
     access: |op, _, position| match (op, position) {
         (pteron_graph::Op::Map(_), _) | (_, 1) => Access::Strided,

@@ -90,7 +90,7 @@ pub(super) fn conv(
     threads: usize,
 ) -> Routine {
     let (images, finish) = (images(step), Finish::new(epilogue, step));
-    let filter = &step.inputs[1].layout;
+    let (filter, [_, pitch]) = (&step.inputs[1].layout, left_rows(&step.output.layout));
     let strides = last(&filter.strides);
 
     // A filter that is no constant is packed in each call. Scratch that stays untouched leases that.
@@ -114,7 +114,7 @@ pub(super) fn conv(
             images,
             input,
             epilogue,
-            floats(cx.output),
+            (floats(cx.output), pitch),
             floats(cx.scratch),
             cx.threads,
         );

@@ -7,6 +7,7 @@ mod gather;
 mod lines;
 mod map;
 mod packing;
+mod pair;
 mod plain;
 mod quantized;
 mod rows;
@@ -14,11 +15,12 @@ mod scatter;
 
 use std::sync::Arc;
 
-use pteron_compiler::{Access, BoundStep, Target, View};
+use pteron_compiler::{Access, BoundStep, Step, Target, View};
 use pteron_graph::{Dim, Op, PoolKind, Reduction, Result};
 use pteron_tensor::DType;
 
 pub(crate) use self::packing::{Packed, Packing};
+pub(crate) use self::pair::Pair;
 use crate::context::Context;
 
 /// What the compiler is told of this backend.
@@ -27,6 +29,8 @@ pub const TARGET: Target = Target {
     packs_weights: true,
     narrow_to: None,
     access,
+    writes_rows,
+    may_join: pair::may_join,
 };
 
 /// How many elements are worth a task of their own when they are only moved.
@@ -46,15 +50,22 @@ fn access(op: &Op, inputs: &[View<Dim>], position: usize) -> Access {
     }
 }
 
+fn writes_rows(op: &Op, dtype: DType) -> bool {
+    dtype == DType::F32 && matches!(op, Op::Conv { groups: 1, epilogue, .. } if !epilogue.residual)
+}
+
 /// A compiled step.
 pub(crate) struct Kernel {
     op: Op,
     weights: Option<Arc<Packed>>,
+    joins_next: bool,
 }
 
 /// A step at particular shapes, with all that can be worked out before the data is there.
 pub(crate) struct Routine {
     pub(crate) scratch_size: usize,
+    /// What runs it, if a profile would mislead without that.
+    pub(crate) name: Option<&'static str>,
     pub(crate) run: Box<dyn Fn(Context<'_>) -> Result<()> + Send + Sync>,
 }
 
@@ -63,8 +74,16 @@ impl Routine {
         scratch_size: usize,
         run: impl Fn(Context<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let run = Box::new(run);
-        Self { scratch_size, run }
+        Self {
+            scratch_size,
+            name: None,
+            run: Box::new(run),
+        }
+    }
+
+    fn named(self, name: &'static str) -> Self {
+        let name = Some(name);
+        Self { name, ..self }
     }
 
     /// One that can't fail, with `scratch_len` floats of scratch.
@@ -77,8 +96,12 @@ impl Routine {
 }
 
 impl Kernel {
-    pub(crate) fn new(op: Op, weights: Option<Arc<Packed>>) -> Self {
-        Self { op, weights }
+    pub(crate) fn new(step: &Step, weights: Option<Arc<Packed>>) -> Self {
+        Self {
+            op: step.op.clone(),
+            weights,
+            joins_next: step.joins_next,
+        }
     }
 
     pub(crate) fn bind(&self, step: &BoundStep, symbols: &[i64], threads: usize) -> Routine {

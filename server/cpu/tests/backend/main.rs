@@ -2,6 +2,7 @@
 
 mod batching;
 mod calls;
+mod convolutions;
 mod effects;
 mod extremes;
 mod generation;

@@ -204,7 +204,7 @@ fn prepare<'a>(shape: Shape, values: &'a [f32], threads: &ThreadGroup) -> Layer<
                 run: Box::new(move |input, out, scratch, threads| {
                     let (input, out) =
                         (&input[..size * size * inputs], &mut out[..pixels * outputs]);
-                    conv.run(images, input, epilogue, out, scratch, threads);
+                    conv.run(images, input, epilogue, (out, outputs), scratch, threads);
                 }),
             }
         }

@@ -9,7 +9,7 @@ use crate::memory::LINE;
 use crate::simd::{Isa, Vector, dispatch, lanes, prefetch, prefetch_to_write};
 use crate::threads::ThreadGroup;
 
-/// Pixels in a block. With five weights and an input, their sums fit in 16 registers.
+/// Pixels in a block. With an input for each and a weight, their sums fit in 16 registers.
 const BLOCK: usize = 7;
 
 /// Stands for a window width that is known only at run time.
@@ -38,6 +38,7 @@ pub(super) fn run(call: &Call, threads: &ThreadGroup) {
         (3, 2, 1) if width >= BLOCK => row::<BLOCK, 3, 2>,
         (5, 1, 1) if width >= BLOCK => row::<BLOCK, 5, 1>,
         (5, 2, 1) if width >= BLOCK => row::<BLOCK, 5, 2>,
+        (7, 1, 1) if width >= BLOCK => row::<BLOCK, 7, 1>,
         _ if width >= BLOCK => row::<BLOCK, ANY, ANY>,
         _ => row::<4, ANY, ANY>,
     };
@@ -153,7 +154,13 @@ fn block<S: Isa, const PIXELS: usize, const TAPS: usize, const STRIDE: usize, co
                         }
                     }
                 } else {
-                    line.slide::<S, PIXELS, TAPS, STRIDE>(isa, weights, &mut sums);
+                    slide::<S, PIXELS, TAPS, STRIDE>(
+                        &mut sums,
+                        #[inline(always)]
+                        |tap| isa.load(weights.add(tap * channels)),
+                        #[inline(always)]
+                        |column| line.load(isa, column),
+                    );
                 }
                 (input, weights) = (
                     input.wrapping_add(row_step),
@@ -198,30 +205,32 @@ impl<const EDGE: bool> Line<EDGE> {
         // SAFETY: the caller's contract.
         unsafe { isa.load(self.input.wrapping_add(column.wrapping_mul(self.channels))) }
     }
+}
 
-    /// # Safety
-    /// As for [`Self::load`] at each tap, and `weights` is valid for a vector at each tap.
-    #[inline(always)]
-    unsafe fn slide<S: Isa, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(
-        &self,
-        isa: S,
-        weights: *const f32,
-        sums: &mut [Vector<S>; PIXELS],
-    ) {
-        let (mut taps, mut values) = ([isa.splat(0.0); TAPS], [isa.splat(0.0); TAPS]);
-        // SAFETY: the caller's contract.
-        unsafe {
-            for tap in 0..TAPS {
-                taps[tap] = isa.load(weights.add(tap * self.channels));
-            }
-            for p in 0..PIXELS {
-                for tap in 0..TAPS {
-                    values[tap] = match p > 0 && tap + STRIDE < TAPS {
-                        true => values[tap + STRIDE],
-                        false => self.load(isa, p * STRIDE + tap),
-                    };
-                    sums[p] = values[tap].mul_add(taps[tap], sums[p]);
+/// Adds one row of a window to the sums of adjacent pixels, and reads each column once.
+#[inline(always)]
+pub(super) fn slide<S: Isa, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(
+    sums: &mut [Vector<S>; PIXELS],
+    weight: impl Fn(usize) -> Vector<S>,
+    column: impl Fn(usize) -> Vector<S>,
+) {
+    // A tap at a time over all pixels, so that no sum waits for itself.
+    for first in 0..STRIDE {
+        let mut values = *sums;
+        for p in 0..PIXELS {
+            values[p] = column(p * STRIDE + first);
+        }
+        for step in 0..(TAPS - first).div_ceil(STRIDE) {
+            let tap = first + step * STRIDE;
+            if step > 0 {
+                for p in 1..PIXELS {
+                    values[p - 1] = values[p];
                 }
+                values[PIXELS - 1] = column((PIXELS - 1) * STRIDE + tap);
+            }
+            let weight = weight(tap);
+            for p in 0..PIXELS {
+                sums[p] = values[p].mul_add(weight, sums[p]);
             }
         }
     }

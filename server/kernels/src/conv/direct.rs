@@ -102,43 +102,57 @@ pub(super) fn pack_panel(
 }
 
 pub(super) fn run(call: &Call, scratch: &mut [f32], threads: &ThreadGroup) {
-    let (spec, images) = (call.spec, call.images);
-    let (outputs, depth) = (spec.group_outputs(), depth(spec));
-    let pointwise = spec.window.is_pointwise(images);
-
-    let blocks = Blocks::new(
-        [images.output_pixels(), depth, outputs],
-        spec.groups,
-        threads.threads(),
-    );
-    let (tasks, group_len) = (spec.groups * blocks.count(), group_len(spec));
+    let spec = call.spec;
+    let sizes = [
+        call.images.output_pixels(),
+        depth(spec),
+        spec.group_outputs(),
+    ];
+    let blocks = Blocks::new(sizes, spec.groups, threads.threads());
+    let tasks = spec.groups * blocks.count();
     threads.for_each_with_scratch(tasks, scratch, scratch_len(spec, 1), &|task, scratch| {
         let group = task % spec.groups;
-        let [rows, columns] = blocks.get(task / spec.groups);
-        let panels = &call.weights[group * group_len..][..group_len];
-        let product = Product {
-            taps: runs(spec),
-            depth: run_len(spec),
-            stride: spec.output_channels,
-            ..Product::new(panels, [depth, outputs], call.out.at(0))
-        };
-        let product = product
-            .with_epilogue(&call.epilogue)
-            .shift_output(group * outputs)
-            .select(columns);
-        let input = call
-            .input
-            .as_ptr()
-            .wrapping_add(group * spec.group_inputs());
-
-        if pointwise {
-            // SAFETY: the call's sizes were checked, and blocks are disjoint.
-            return unsafe { product.sweep_dense(input, spec.input_channels, rows) };
-        }
-        let mut locator = Locator::new(call, input, rows.start, scratch);
-        // SAFETY: as above, and the locator points only at whole runs.
-        unsafe { product.sweep(rows, |rows| locator.next_tile(rows.len())) };
+        let [pixels, columns] = blocks.get(task / spec.groups);
+        let product = product(call, group).select(columns).skip_rows(pixels.start);
+        // SAFETY: the call's sizes were checked, and blocks are disjoint.
+        unsafe { sweep(call, &product, group, pixels, scratch) };
     });
+}
+
+/// All pixels and output channels of a group.
+pub(super) fn product(call: &Call, group: usize) -> Product {
+    let (spec, outputs) = (call.spec, call.spec.group_outputs());
+    let panels = &call.weights[group * group_len(spec)..][..group_len(spec)];
+    let product = Product {
+        taps: runs(spec),
+        depth: run_len(spec),
+        stride: call.pitch,
+        ..Product::new(panels, [depth(spec), outputs], call.out.at(0))
+    };
+    (product.with_epilogue(&call.epilogue)).shift_output(group * outputs)
+}
+
+/// Computes `pixels` of a group as the first rows of `product`.
+///
+/// # Safety
+/// The pixels lie in the call's output, and `product` is as for [`Product::sweep`].
+pub(super) unsafe fn sweep(
+    call: &Call,
+    product: &Product,
+    group: usize,
+    pixels: Range<usize>,
+    scratch: &mut [f32],
+) {
+    let (spec, rows) = (call.spec, 0..pixels.len());
+    let input = (call.input.as_ptr()).wrapping_add(group * spec.group_inputs());
+    if spec.window.is_pointwise(call.images) {
+        let first = input.wrapping_add(pixels.start * spec.input_channels);
+        // SAFETY: the caller's contract.
+        return unsafe { product.sweep_dense(first, spec.input_channels, rows) };
+    }
+    let mut locator = Locator::new(call, input, pixels.start, scratch);
+    // SAFETY: the caller's contract, and the locator points only at whole runs.
+    unsafe { product.sweep(rows, |rows| locator.next_tile(rows)) };
 }
 
 /// Walks the output pixels in order, and writes the table of each tile.
@@ -177,7 +191,20 @@ impl<'a> Locator<'a> {
             }
             self.position = self.call.images.after(self.position);
         }
+        if !interior {
+            self.drop_padding(rows);
+        }
         self.table.as_ptr()
+    }
+
+    /// Leaves out each run that is padding for the whole tile, as most are in a widely dilated window.
+    fn drop_padding(&mut self, rows: usize) {
+        let zeros = self.call.zeros.as_ptr();
+        for run in self.table.iter_mut() {
+            if { run.0 }[..rows].iter().all(|&start| start == zeros) {
+                *run = RowStarts::ABSENT;
+            }
+        }
     }
 
     fn pixel(&self, y: usize, x: usize) -> *const f32 {
@@ -214,12 +241,14 @@ impl<'a> Locator<'a> {
         for tap_y in 0..window.kernel[0] {
             let source_y = window.source(0, y, tap_y);
             for tap_x in 0..across {
-                let (first, step) = match source_y < height {
-                    true => (self.pixel(source_y, window.source(1, x, tap_x)), step),
-                    false => (self.call.zeros.as_ptr(), 0),
+                self.table[tap_y * across + tap_x] = if source_y < height {
+                    let first = self.pixel(source_y, window.source(1, x, tap_x));
+                    RowStarts(std::array::from_fn(|r| {
+                        first.wrapping_add(r.wrapping_mul(step))
+                    }))
+                } else {
+                    RowStarts::ABSENT
                 };
-                let starts = std::array::from_fn(|r| first.wrapping_add(r.wrapping_mul(step)));
-                self.table[tap_y * across + tap_x] = RowStarts(starts);
             }
         }
         true

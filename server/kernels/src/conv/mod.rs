@@ -2,12 +2,15 @@
 
 mod depthwise;
 mod direct;
+mod pair;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
+pub use pair::ConvPair;
+
 use crate::epilogue::Epilogue;
-use crate::memory::{LINE, SharedMut, Strided, Weights, assert_dense, volume};
+use crate::memory::{LINE, SharedMut, Strided, Weights, assert_dense, extent, volume};
 use crate::threads::ThreadGroup;
 use crate::window::{Images, Window};
 
@@ -122,6 +125,8 @@ struct Call<'a> {
     input: &'a [f32],
     epilogue: Epilogue<'a>,
     out: SharedMut<f32>,
+    /// From one pixel of the output to the next.
+    pitch: usize,
 }
 
 impl PackedConv {
@@ -183,42 +188,61 @@ impl PackedConv {
         }
     }
 
-    /// Writes `epilogue(convolution(input))` to `out`. `scratch` holds [`ConvSpec::scratch_len`].
+    /// Writes `epilogue(convolution(input))` to `out`, whose pixels are `pitch` apart. Only a
+    /// convolution with one group and no residual may leave gaps. `scratch` holds [`ConvSpec::scratch_len`].
     pub fn run(
         &self,
         images: Images,
         input: &[f32],
         epilogue: Epilogue,
-        out: &mut [f32],
+        (out, pitch): (&mut [f32], usize),
         scratch: &mut [f32],
         threads: &ThreadGroup,
     ) {
         let spec = &self.spec;
-        spec.window.assert_fits(
-            images,
-            (input.len(), spec.input_channels),
-            (out.len(), spec.output_channels),
+        let (pixels, outputs) = (images.output_pixels(), spec.output_channels);
+        let inputs = (input.len(), spec.input_channels);
+        (spec.window).assert_fits(images, inputs, (volume(&[pixels, outputs]), outputs));
+        epilogue.assert_fits(pixels, outputs);
+        let may_leave_gaps = spec.groups == 1 && epilogue.residual.is_none();
+        assert!(
+            out.len() == extent(&[pixels, outputs], &[pitch, 1])
+                && (pitch == outputs || (pitch > outputs && may_leave_gaps)),
+            "{} elements are not {pixels} pixels of {outputs} channels, {pitch} apart",
+            out.len()
         );
-        epilogue.assert_fits(images.output_pixels(), spec.output_channels);
         if out.is_empty() {
             return;
         }
 
-        let (zeros, weights) = self.weights.split_at(spec.zeros_len());
-        let out = SharedMut::new(out);
         let call = Call {
-            spec,
-            images,
-            zeros,
-            weights,
-            input,
-            epilogue,
-            out,
+            pitch,
+            ..self.call(images, input, epilogue, out)
         };
         match self.method {
             Method::Direct => direct::run(&call, scratch, threads),
             Method::Depthwise => depthwise::run(&call, threads),
             Method::Winograd(variant) => variant.run(&call, scratch, threads),
+        }
+    }
+
+    fn call<'a>(
+        &'a self,
+        images: Images,
+        input: &'a [f32],
+        epilogue: Epilogue<'a>,
+        out: &'a mut [f32],
+    ) -> Call<'a> {
+        let (zeros, weights) = self.weights.split_at(self.spec.zeros_len());
+        Call {
+            spec: &self.spec,
+            images,
+            zeros,
+            weights,
+            input,
+            epilogue,
+            out: SharedMut::new(out),
+            pitch: self.spec.output_channels,
         }
     }
 }

@@ -50,16 +50,30 @@ fn check(
         threads,
     );
     assert_eq!(Weights::footprint(conv.weights.len()), spec.footprint());
-    let mut out = dirty(images.output_pixels() * outputs);
+    let may_leave_gaps = spec.groups == 1 && epilogue.borrow().residual.is_none();
+    let pitch = outputs
+        + if may_leave_gaps {
+            random.pick(&[0, 5])
+        } else {
+            0
+        };
+    let mut out = dirty(extent(&[images.output_pixels(), outputs], &[pitch, 1]));
     let scratch = &mut dirty(spec.scratch_len(images, threads.threads()));
     conv.run(
         images,
         &input,
         epilogue.borrow(),
-        &mut out,
+        (&mut out, pitch),
         scratch,
         threads,
     );
+    let (out, gaps): (Vec<_>, Vec<_>) =
+        (out.into_iter().enumerate()).partition(|(at, _)| at % pitch < outputs);
+    assert!(
+        gaps.iter().all(|(_, gap)| gap.is_nan()),
+        "{spec:?} wrote between its pixels"
+    );
+    let out: Vec<_> = out.into_iter().map(|(_, value)| value).collect();
 
     let mut want = Vec::new();
     for pixel in 0..images.output_pixels() {
@@ -141,6 +155,7 @@ fn depthwise_convolutions_match_the_definition() {
                 square(3, 2, padding),
                 square(5, 1, padding),
                 square(5, 2, padding),
+                square(7, 1, padding),
             ]);
             let (multiplier, groups) = (random.pick(&[1, 1, 1, 3]), random.pick(&[16, 19, 72]));
             let spec = spec([1, multiplier, groups], window, 0);
@@ -210,11 +225,89 @@ fn an_infinite_weight_gives_infinity_rather_than_nan() {
             images,
             &[1.0; 36 * 32],
             Epilogue::default(),
-            &mut out,
+            (&mut out, 32),
             &mut scratch,
             threads,
         );
         let want = (0..out.len()).map(|at| if at % 32 == 0 { f64::INFINITY } else { 288.0 });
         assert_close(&out, want, 0.0, spec);
+    });
+}
+
+fn packed(spec: ConvSpec, random: &mut Random, threads: &ThreadGroup) -> PackedConv {
+    let ([height, width], inputs) = (spec.window.kernel, spec.group_inputs());
+    let filter = Strided {
+        data: &random.values(spec.output_channels * height * width * inputs),
+        strides: [height * width * inputs, width * inputs, inputs, 1],
+    };
+    PackedConv::new(spec, filter, None, threads)
+}
+
+#[test]
+fn a_pair_gives_the_bits_of_its_two_convolutions() {
+    let mut random = Random::new();
+    with_every_group(|threads| {
+        let mut pairs = 0;
+        for _ in 0..120 {
+            let (inputs, channels) = (random.pick(&[3, 16, 70]), random.pick(&[16, 19, 40, 72]));
+            let (taps, stride) = (random.pick(&[3, 5]), random.pick(&[1, 2]));
+            let padding = [random.below(8), random.below(taps / 2 + 2)];
+            let windows = [
+                random.pick(&[Window::POINT, square(3, 2, [1, 1])]),
+                square(taps, stride, padding),
+            ];
+            let between = [random.pick(&[1, 7, 29, 61]), random.pick(&[7, 14, 15, 45])];
+            let batch = random.pick(&[0, 1, 1, 1, 2]);
+            let images = [
+                Images {
+                    batch,
+                    input: between.map(|size| size * windows[0].stride[0]),
+                    output: between,
+                },
+                Images {
+                    batch,
+                    input: between,
+                    output: between.map(|size| (size / stride + random.below(3)).saturating_sub(1)),
+                },
+            ];
+            let specs = [
+                spec([inputs, channels, 1], windows[0], 0),
+                spec([1, 1, channels], windows[1], 0),
+            ];
+            let convs = specs.map(|spec| packed(spec, &mut random, threads));
+            let Some(pair) = ConvPair::new(convs.each_ref(), images) else {
+                continue;
+            };
+            pairs += 1;
+
+            let owned = [(); 2].map(|()| random.epilogue(0, channels));
+            let epilogues = owned.each_ref().map(|epilogue| Epilogue {
+                residual: None,
+                ..epilogue.borrow()
+            });
+            let mut input = random.values(batch * volume(&images[0].input) * inputs);
+            random.poison(&mut input);
+
+            let want = (0..2).fold(input.clone(), |input, i| {
+                let mut out = dirty(images[i].output_pixels() * channels);
+                let scratch = &mut dirty(specs[i].scratch_len(images[i], threads.threads()));
+                convs[i].run(
+                    images[i],
+                    &input,
+                    epilogues[i],
+                    (&mut out, channels),
+                    scratch,
+                    threads,
+                );
+                out
+            });
+            let (mut out, mut scratch) = (
+                dirty(want.len()),
+                dirty(pair.scratch_len(threads.threads())),
+            );
+            pair.run(&input, epilogues, &mut out, &mut scratch, threads);
+            assert_close(&out, want.into_iter().map(f64::from), 0.0, (specs, images));
+        }
+        assert!(pairs >= 10, "only {pairs} cases could be paired");
     });
 }

@@ -22,6 +22,11 @@ const UNROLL: usize = 4;
 #[repr(C, packed(4))]
 pub(crate) struct RowStarts(pub [*const f32; MAX_ROWS]);
 
+impl RowStarts {
+    /// A tap that adds nothing.
+    pub(crate) const ABSENT: Self = Self([null(); MAX_ROWS]);
+}
+
 /// The rows of a tile, and the columns of a panel.
 pub(crate) fn tile_shape() -> [usize; 2] {
     with_isa!(|isa| isa.tile())
@@ -45,8 +50,6 @@ pub(crate) struct Product {
     pub activation: Activation,
     /// Weights that will be needed next, to fetch from memory in the shadow of this product.
     pub upcoming: (*const f32, usize),
-    /// The start and the stride of the left operand, if its rows are adjacent and so can be prefetched.
-    pub row_source: (*const f32, usize),
 }
 
 // SAFETY: this only carries addresses; the functions that follow them are unsafe.
@@ -67,7 +70,6 @@ impl Product {
             residual: null(),
             activation: Activation::None,
             upcoming: (panels.as_ptr(), 0),
-            row_source: (panels.as_ptr(), 0),
         }
     }
 
@@ -116,91 +118,57 @@ impl Product {
     /// # Safety
     /// As for [`Self::sweep`]; there is one tap.
     pub(crate) unsafe fn sweep_dense(&self, a: *const f32, a_stride: usize, rows: Range<usize>) {
-        let mut table = RowStarts([a; MAX_ROWS]);
-        let table = &raw mut table;
-        let locate = |rows: Range<usize>| {
-            let start = |r: usize| a.wrapping_add((rows.start + r).wrapping_mul(a_stride));
-            // SAFETY: `table` is a local that outlives the sweep.
-            unsafe { table.write(RowStarts(std::array::from_fn(start))) };
-            table.cast_const()
-        };
-        let row_source = (a, if a_stride == self.depth { a_stride } else { 0 });
-        // SAFETY: the caller's contract.
-        unsafe {
-            Self {
-                row_source,
-                ..*self
-            }
-            .sweep(rows, locate)
+        if rows.is_empty() {
+            return;
+        }
+        let table = RowStarts(std::array::from_fn(|r| {
+            a.wrapping_add(r.wrapping_mul(a_stride))
+        }));
+        let mut tile = Tile::first(self, rows.clone(), a_stride);
+        (tile.table, tile.shift) = (&table, rows.start.wrapping_mul(a_stride));
+        // Adjacent rows are fetched a tile ahead.
+        let next = rows.start + tile_shape()[0];
+        tile.ahead[1] = a.wrapping_add(next.wrapping_mul(a_stride));
+
+        for (height, count) in even_tiles(rows.len()) {
+            // SAFETY: the caller's contract, for these rows.
+            unsafe { with_isa!(|isa| tile.run(isa, height, count)) };
         }
     }
 
-    /// Computes `rows` of the output, a tile at a time. `locate` gives the table of a tile's rows.
+    /// Computes `rows` of the output, a tile at a time. `locate` gives the table of the next so many.
     ///
     /// # Safety
-    /// Each table has `taps` entries, whose pointers are readable for `depth` elements. `panels`
+    /// Each table has `taps` entries, each absent or readable for `depth` elements. `panels`
     /// holds a packed `[packed_depth, columns]` matrix. The bias, and `rows` of the residual and
     /// the output, are valid for `columns`, and nothing else uses that part of the output.
     #[inline]
     pub(crate) unsafe fn sweep(
         &self,
         rows: Range<usize>,
-        mut locate: impl FnMut(Range<usize>) -> *const RowStarts,
+        mut locate: impl FnMut(usize) -> *const RowStarts,
     ) {
         if rows.is_empty() {
             return;
         }
-
-        // Even tiles, since a last tile of one or two rows would wait on its own sums.
-        let [tile_rows, width] = tile_shape();
-        let tiles = rows.len().div_ceil(tile_rows);
-        let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
-
-        let steps = self.columns.div_ceil(width) * self.taps * (self.depth / UNROLL);
-        // A lone tile is already waiting on memory, and more requests would only delay its own.
-        let fastest = if tiles == 1 { LINE } else { UNROLL * LINE };
-        let pace = self
-            .upcoming
-            .1
-            .div_ceil((steps * tiles).max(1))
-            .min(fastest);
-        let row_pace = (tile_rows * self.row_source.1)
-            .div_ceil(steps.max(1))
-            .min(LINE);
-
-        let mut row = rows.start;
-        for index in 0..tiles {
-            let height = height + usize::from(index < taller);
-            let table = locate(row..row + height);
-            let next_rows = self
-                .row_source
-                .0
-                .wrapping_add((row + height).wrapping_mul(self.row_source.1));
-            let tile = Tile {
-                product: self,
-                table,
-                offset: row * self.stride,
-                ahead: [
-                    self.upcoming.0.wrapping_add(index * steps * pace),
-                    next_rows,
-                ],
-                pace: [pace, row_pace],
-                next_offset: if index + 1 < tiles { row + height } else { row } * self.stride,
-            };
-            // SAFETY: the caller's contract, for these rows.
-            unsafe { with_isa!(|isa| tile.run(isa, height)) };
-
-            if self.activation.is_deferred() {
-                for r in row..row + height {
-                    let start = self.out.wrapping_add(r * self.stride);
-                    // SAFETY: this part of the output is the caller's, and was just written.
-                    let out = unsafe { std::slice::from_raw_parts_mut(start, self.columns) };
-                    apply_in_place(self.activation, out);
-                }
+        let mut tile = Tile::first(self, rows.clone(), 0);
+        for (height, count) in even_tiles(rows.len()) {
+            for _ in 0..count {
+                tile.table = locate(height);
+                // SAFETY: the caller's contract, for these rows.
+                unsafe { with_isa!(|isa| tile.run(isa, height, 1)) };
             }
-            row += height;
         }
     }
+}
+
+/// Two heights of tiles and how many there are of each, since a last tile of one or two rows would
+/// wait on its own sums.
+#[inline]
+fn even_tiles(rows: usize) -> impl Iterator<Item = (usize, usize)> {
+    let tiles = rows.div_ceil(tile_shape()[0]);
+    let (height, taller) = (rows / tiles, rows % tiles);
+    ([(height + 1, taller), (height, tiles - taller)].into_iter()).filter(|&(_, count)| count > 0)
 }
 
 fn advance(optional: *const f32, by: usize) -> *const f32 {
@@ -211,53 +179,111 @@ fn advance(optional: *const f32, by: usize) -> *const f32 {
 struct Tile<'a> {
     product: &'a Product,
     table: *const RowStarts,
+    /// How far past the table's pointers the rows start, and how much further with each row.
+    shift: usize,
+    row_shift: usize,
     /// Of the first row, in the output and the residual.
     offset: usize,
-    /// The same for the next tile, or for this one if it is the last.
-    next_offset: usize,
+    /// The rows of the sweep from here on.
+    left: usize,
     /// What to prefetch: upcoming weights, and the next tile's rows.
     ahead: [*const f32; 2],
     /// How far each moves in an unrolled step.
     pace: [usize; 2],
 }
 
-impl Tile<'_> {
+impl<'a> Tile<'a> {
+    /// The first of some `rows`, which has no table yet.
+    #[inline]
+    fn first(product: &'a Product, rows: Range<usize>, row_shift: usize) -> Self {
+        let [tile_rows, width] = tile_shape();
+        let tiles = rows.len().div_ceil(tile_rows);
+        let steps = product.columns.div_ceil(width) * product.taps * (product.depth / UNROLL);
+        // A lone tile is already waiting on memory, and more requests would only delay its own.
+        let fastest = if tiles == 1 { LINE } else { UNROLL * LINE };
+        let pace = product.upcoming.1.div_ceil((steps * tiles).max(1));
+        let row_len = if row_shift == product.depth {
+            row_shift
+        } else {
+            0
+        };
+        let row_pace = (tile_rows * row_len).div_ceil(steps.max(1));
+        Self {
+            product,
+            table: null(),
+            shift: 0,
+            row_shift,
+            offset: rows.start * product.stride,
+            left: rows.len(),
+            ahead: [product.upcoming.0, product.panels],
+            pace: [pace.min(fastest), row_pace.min(LINE)],
+        }
+    }
+
+    /// Computes `count` tiles, and moves on past them.
     #[inline(always)]
-    unsafe fn run<S: Isa>(&self, isa: S, height: usize) {
+    unsafe fn run<S: Isa>(&mut self, isa: S, height: usize, count: usize) {
         // SAFETY: the caller's contract.
         unsafe {
             match height {
-                1 => self.rows::<S, 1>(isa),
-                2 => self.rows::<S, 2>(isa),
-                3 if const { S::TILE_ROWS >= 3 } => self.rows::<S, 3>(isa),
-                4 if const { S::TILE_ROWS >= 4 } => self.rows::<S, 4>(isa),
-                5 if const { S::TILE_ROWS >= 5 } => self.rows::<S, 5>(isa),
-                6 if const { S::TILE_ROWS >= 6 } => self.rows::<S, 6>(isa),
-                7 if const { S::TILE_ROWS >= 7 } => self.rows::<S, 7>(isa),
-                8 if const { S::TILE_ROWS >= 8 } => self.rows::<S, 8>(isa),
+                1 => self.rows::<S, 1>(isa, count),
+                2 => self.rows::<S, 2>(isa, count),
+                3 if const { S::TILE_ROWS >= 3 } => self.rows::<S, 3>(isa, count),
+                4 if const { S::TILE_ROWS >= 4 } => self.rows::<S, 4>(isa, count),
+                5 if const { S::TILE_ROWS >= 5 } => self.rows::<S, 5>(isa, count),
+                6 if const { S::TILE_ROWS >= 6 } => self.rows::<S, 6>(isa, count),
+                7 if const { S::TILE_ROWS >= 7 } => self.rows::<S, 7>(isa, count),
+                8 if const { S::TILE_ROWS >= 8 } => self.rows::<S, 8>(isa, count),
                 _ => unreachable!("a tile of {height} rows"),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn rows<S: Isa, const ROWS: usize>(&self, isa: S) {
+    unsafe fn rows<S: Isa, const ROWS: usize>(&mut self, isa: S, count: usize) {
         isa.enter(
             #[inline(always)]
-            // SAFETY: the caller's contract.
-            || unsafe {
-                if const { S::TILE_VECTORS == 4 } {
-                    self.panels::<S, ROWS, 4, 2>(isa);
-                } else {
-                    self.panels::<S, ROWS, 2, 1>(isa);
+            || {
+                for _ in 0..count {
+                    // SAFETY: the caller's contract.
+                    unsafe {
+                        if const { S::TILE_VECTORS == 4 } {
+                            self.panels::<S, ROWS, 4, 2>(isa);
+                        } else {
+                            self.panels::<S, ROWS, 2, 1>(isa);
+                        }
+                        if self.product.activation.is_deferred() {
+                            self.activate(ROWS);
+                        }
+                    }
+                    let shift = self.row_shift.wrapping_mul(ROWS);
+                    self.shift = self.shift.wrapping_add(shift);
+                    self.ahead[1] = self.ahead[1].wrapping_add(shift);
+                    self.offset += ROWS * self.product.stride;
+                    self.left -= ROWS;
                 }
             },
         );
     }
 
+    #[inline(never)]
+    unsafe fn activate(&self, rows: usize) {
+        let product = self.product;
+        let (runs, len) = match product.columns == product.stride {
+            true => (1, rows * product.columns),
+            false => (rows, product.columns),
+        };
+        for run in 0..runs {
+            let start = product.out.wrapping_add(self.offset + run * product.stride);
+            // SAFETY: this part of the output is the caller's, and was just written.
+            let out = unsafe { std::slice::from_raw_parts_mut(start, len) };
+            apply_in_place(product.activation, out);
+        }
+    }
+
     #[inline(always)]
     unsafe fn panels<S: Isa, const ROWS: usize, const FULL: usize, const HALF: usize>(
-        &self,
+        &mut self,
         isa: S,
     ) {
         let (columns, mut column, mut ahead) = (self.product.columns, 0, self.ahead);
@@ -273,6 +299,7 @@ impl Tile<'_> {
                 self.finish(isa, sums, column);
             }
         }
+        self.ahead[0] = ahead[0];
     }
 
     #[inline(always)]
@@ -287,14 +314,18 @@ impl Tile<'_> {
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
         self.prefetch_epilogue::<ROWS>(column, width);
 
-        // SAFETY: the caller's contract: `k` stays below `depth`, and `b` moves one packed row for
+        // SAFETY: the caller's contract: `k` stays within the rows, and `b` moves one packed row for
         // each of the `taps * depth` steps.
         unsafe {
             let mut b = self.product.panels.add(column * self.product.packed_depth);
             for tap in 0..taps {
                 let a = (*self.table.add(tap)).0;
-                let mut k = 0;
-                while k + UNROLL <= depth {
+                if a[0].is_null() {
+                    b = b.add(depth * width);
+                    continue;
+                }
+                let (mut k, end) = (self.shift, self.shift + depth);
+                while k + UNROLL <= end {
                     prefetch(ahead[0]);
                     if pace > LINE {
                         for line in 1..UNROLL {
@@ -309,7 +340,7 @@ impl Tile<'_> {
                     b = b.add(UNROLL * width);
                     k += UNROLL;
                 }
-                while k < depth {
+                while k < end {
                     rank_one(isa, &mut sums, &a, k, b);
                     b = b.add(width);
                     k += 1;
@@ -328,10 +359,11 @@ impl Tile<'_> {
             stride,
             ..
         } = *self.product;
+        let next = self.offset + if self.left > ROWS { ROWS * stride } else { 0 };
         for line in 0..width.div_ceil(LINE) {
             let column = column + line * LINE;
             for r in 0..ROWS {
-                prefetch_to_write(out.wrapping_add(self.next_offset + r * stride + column));
+                prefetch_to_write(out.wrapping_add(next + r * stride + column));
             }
             if !residual.is_null() {
                 for r in 0..ROWS {

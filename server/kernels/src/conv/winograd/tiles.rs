@@ -241,7 +241,7 @@ impl Panel<'_> {
         let [height, width] = self.call.images.output;
         let pixel = (image * height + top) * width + left;
         let size = [OUT.min(height - top), OUT.min(width - left)];
-        (size, pixel * self.call.spec.output_channels)
+        (size, pixel * self.call.pitch)
     }
 
     /// # Safety
@@ -255,7 +255,7 @@ impl Panel<'_> {
         sums: &Square<S>,
     ) {
         let (call, channel) = (self.call, self.outputs.start + lane);
-        let (epilogue, channels) = (call.epilogue, call.spec.output_channels);
+        let (epilogue, pitch) = (call.epilogue, call.pitch);
         let (width, out) = (call.images.output[1], call.out.at(0));
         let len = S::LANES.min(self.outputs.end - channel);
         let bias = match epilogue.bias {
@@ -270,7 +270,7 @@ impl Panel<'_> {
         let ([rows, columns], start) = self.place::<OUT>(corner);
         for y in 0..rows {
             for x in 0..columns {
-                let offset = start + (y * width + x) * channels + channel;
+                let offset = start + (y * width + x) * pitch + channel;
                 let mut value = sums[y][x] + bias;
                 if let Some(residual) = epilogue.residual {
                     value = value + isa.read(&residual[offset..]);
@@ -291,7 +291,7 @@ impl Panel<'_> {
         let (call, ([rows, columns], start)) = (self.call, self.place::<OUT>(corner));
         for y in 0..rows {
             for x in 0..columns {
-                let pixel = start + (y * call.images.output[1] + x) * call.spec.output_channels;
+                let pixel = start + (y * call.images.output[1] + x) * call.pitch;
                 // SAFETY: the caller's contract; the pixel and these channels exist.
                 let out = unsafe {
                     call.out
