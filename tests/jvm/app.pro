@@ -3,7 +3,7 @@
 -libraryjars <java.home>/jmods/java.logging.jmod(!**.jar;!module-info.class)
 -libraryjars <java.home>/jmods/java.sql.jmod(!**.jar;!module-info.class)
 -libraryjars <java.home>/jmods/jdk.unsupported.jmod(!**.jar;!module-info.class)
--keep class example.ClassifyKt { public static void main(java.lang.String[]); }
+-keep class example.*Kt { public static void main(java.lang.String[]); }
 -keepclassmembers enum * { public static **[] values(); public static ** valueOf(java.lang.String); }
 -dontoptimize
 -dontnote

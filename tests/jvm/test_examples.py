@@ -14,14 +14,21 @@ import pytest
 CHECKOUT = Path(__file__).parents[2]
 MAVEN = ["mvn", "--batch-mode", "--quiet"]
 CLASS_PATH = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
-JAVA = ["java", "-XX:TieredStopAtLevel=1"]
+JAVA = ["java", "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
 DIGITS = CHECKOUT / "models/digits/model.pte"
+TEXT_MODELS = CHECKOUT / "tests/text_models"
+GREEDY = json.loads((TEXT_MODELS / "greedy.json").read_text())
 
 
 def run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def text_of(case):
+    """The server leaves out the broken character at an answer's end."""
+    return case["text"].rstrip("\ufffd")
 
 
 def build(folder, *goals):
@@ -93,6 +100,15 @@ def test_java_calls_a_server_with_tls_and_a_token(java, binary):
         assert run(*command, "ca.pem", "token", cwd=folder) == "digit 7\n"
 
 
+def test_java_holds_a_chat(java, binary):
+    folder, class_path = java
+    chat = GREEDY[7]
+    with demo(binary, TEXT_MODELS, "--load=lazy") as address:
+        command = [*JAVA, "-cp", class_path, "example.Chat", f"http://{address}", "f32"]
+        said = run(*command, chat["messages"][0]["content"], cwd=folder)
+    assert said == text_of(chat) + "\n"
+
+
 def test_kotlin_calls_a_server_blocking_and_from_a_coroutine(kotlin, binary):
     folder, class_path = kotlin
     with demo(binary) as address:
@@ -128,3 +144,7 @@ def test_the_kotlin_example_survives_proguard_with_the_rules_in_its_jars(kotlin,
     with demo(binary) as address:
         command = [*JAVA, "-cp", "app.jar", "example.ClassifyKt", f"http://{address}"]
         assert run(*command, cwd=folder) == "digit 7\n" * 2
+    with demo(binary, TEXT_MODELS, "--load=lazy") as address:
+        command = [*JAVA, "-cp", "app.jar", "example.StoryKt", f"http://{address}/f32"]
+        story = GREEDY[1]
+        assert run(*command, story["prompt"], cwd=folder) == story["prompt"] + text_of(story)

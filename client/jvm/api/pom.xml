@@ -51,7 +51,9 @@
             </goals>
             <configuration>
               <target>
-                <copy file="${checkout}/proto/pteron/v1/pteron.proto" todir="${project.build.directory}/proto" encoding="UTF-8">
+                <delete dir="${project.build.directory}/proto"/>
+                <copy todir="${project.build.directory}/proto" encoding="UTF-8" preservelastmodified="true">
+                  <fileset dir="${checkout}/proto" includes="pteron/v1/pteron.proto pteron/v1/text.proto"/>
                   <filterchain>
                     <replacestring from="dev.pteron.proto.v1" to="dev.pteron.internal.proto"/>
                   </filterchain>

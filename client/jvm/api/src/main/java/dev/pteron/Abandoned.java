@@ -11,29 +11,29 @@ import java.util.concurrent.ConcurrentHashMap;
  * Closes the modules that were dropped without {@code close}, as ExecuTorch allows. Each load
  * sweeps, so they can't pile up and no thread is needed. Android 7 has no Cleaner.
  */
-final class Abandoned extends PhantomReference<Module> {
-  private static final ReferenceQueue<Module> QUEUE = new ReferenceQueue<>();
+final class Abandoned extends PhantomReference<Object> {
+  private static final ReferenceQueue<Object> QUEUE = new ReferenceQueue<>();
   private static final Set<Abandoned> WATCHED =
       Collections.newSetFromMap(new ConcurrentHashMap<>());
 
-  private final Model model;
+  private final Runnable release;
 
-  private Abandoned(Module module, Model model) {
+  private Abandoned(Object module, Runnable release) {
     super(module, QUEUE);
-    this.model = model;
+    this.release = release;
   }
 
-  static Abandoned watch(Module module, Model model) {
+  static Abandoned watch(Object module, Runnable release) {
     for (Reference<?> dropped = QUEUE.poll(); dropped != null; dropped = QUEUE.poll()) {
       ((Abandoned) dropped).close();
     }
-    Abandoned watcher = new Abandoned(module, model);
+    Abandoned watcher = new Abandoned(module, release);
     WATCHED.add(watcher);
     return watcher;
   }
 
   void close() {
     WATCHED.remove(this);
-    model.close();
+    release.run();
   }
 }

@@ -83,6 +83,23 @@ public final class Client implements Closeable {
     return load(model, options, () -> {});
   }
 
+  /** Loads one of the server's language models by name, and blocks until it is ready. */
+  public LlmModule loadLlm(String model) {
+    return loadLlm(model, new LoadOptions());
+  }
+
+  /** As {@link #loadLlm(String)}, with options. Their timeout covers each whole answer. */
+  public LlmModule loadLlm(String model, LoadOptions options) {
+    LlmModule module = new LlmModule(converse(model, options, () -> {}));
+    try {
+      module.load();
+      return module;
+    } catch (RuntimeException e) {
+      module.close();
+      throw e;
+    }
+  }
+
   /** Asks what the server can run, and blocks until it answers. */
   public PteronRuntime getRuntime() {
     connection.checkOpen();
@@ -103,6 +120,11 @@ public final class Client implements Closeable {
   /** Loads a module that closes this client with itself. */
   CompletableFuture<Module> loadOwned(String model, LoadOptions options) {
     return load(model, options, this::close);
+  }
+
+  /** The conversation runs {@code release} when it is closed. */
+  Conversation converse(String model, LoadOptions options, Runnable release) {
+    return new Conversation(connection, options.target(model), options.timeout, release);
   }
 
   private CompletableFuture<Module> load(String model, LoadOptions options, Runnable release) {

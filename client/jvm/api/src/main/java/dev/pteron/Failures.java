@@ -90,6 +90,14 @@ final class Failures {
     return PteronException.of(Reason.DEADLINE_EXCEEDED, "no reply came within the call's timeout");
   }
 
+  static PteronException moduleClosed() {
+    return PteronException.of(Reason.CANCELLED, "the module was closed");
+  }
+
+  static PteronException interrupted(@Nullable Throwable cause) {
+    return PteronException.of(Reason.CANCELLED, "the thread was interrupted", cause);
+  }
+
   static PteronException sessionLost(String why, @Nullable Throwable cause) {
     return PteronException.of(
         Reason.SESSION_LOST, "the session has ended and its state is gone: " + why, cause);
@@ -115,6 +123,10 @@ final class Failures {
     switch (reason) {
       case ERROR_REASON_INVALID_INPUT:
         return Reason.INVALID_INPUT;
+      case ERROR_REASON_PROMPT_TOO_LONG:
+        return Reason.PROMPT_TOO_LONG;
+      case ERROR_REASON_NOT_A_TEXT_MODEL:
+        return Reason.NOT_A_TEXT_MODEL;
       case ERROR_REASON_MODEL_NOT_FOUND:
         return Reason.MODEL_NOT_FOUND;
       case ERROR_REASON_METHOD_NOT_FOUND:

@@ -72,7 +72,7 @@ final class Futures {
       if (!future.cancel(false) && !future.isCompletedExceptionally()) {
         return future.join();
       }
-      throw PteronException.of(Reason.CANCELLED, "the thread was interrupted", e);
+      throw Failures.interrupted(e);
     } catch (ExecutionException e) {
       Throwable cause = e.getCause();
       if (cause instanceof PteronException) {

@@ -2,13 +2,16 @@ package dev.pteron;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.pteron.internal.proto.ModelRef;
+import dev.pteron.internal.proto.OpenSession;
+import dev.pteron.internal.proto.Placement;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /** How to load a module. It is immutable: each method returns a changed copy. */
 public final class LoadOptions {
-  final @Nullable Long version;
-  final String device;
+  private final @Nullable Long version;
+  private final String device;
   final Timeout timeout;
 
   /** Makes the defaults: the server's choice of version and device, and no timeout. */
@@ -20,6 +23,16 @@ public final class LoadOptions {
     this.version = version;
     this.device = device;
     this.timeout = timeout;
+  }
+
+  /** Names the model and the device, as a request does. */
+  OpenSession target(String model) {
+    ModelRef.Builder ref = ModelRef.newBuilder().setName(model);
+    if (version != null) {
+      ref.setVersion(version);
+    }
+    Placement.Builder placement = Placement.newBuilder().setDevice(device);
+    return OpenSession.newBuilder().setModel(ref).setPlacement(placement).build();
   }
 
   /** Keeps to one version. Otherwise a module follows the server's default as that changes. */

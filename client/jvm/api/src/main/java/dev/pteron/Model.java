@@ -45,13 +45,12 @@ final class Model {
 
   private Model(
       Connection connection,
-      ModelRef ref,
-      String device,
+      OpenSession target,
       DescribeModelResponse description,
       Runnable release) {
     this.connection = connection;
-    this.ref = ref;
-    this.placement = Placement.newBuilder().setDevice(device).build();
+    this.ref = target.getModel();
+    this.placement = target.getPlacement();
     this.description = description;
     this.release = release;
     this.session = newSessionIfStateful();
@@ -62,14 +61,10 @@ final class Model {
   static CompletableFuture<Model> load(
       Connection connection, String name, LoadOptions options, Runnable release) {
     connection.checkOpen();
-    ModelRef.Builder builder = ModelRef.newBuilder().setName(name);
-    if (options.version != null) {
-      builder.setVersion(options.version);
-    }
-    ModelRef ref = builder.build();
+    OpenSession target = options.target(name);
     return Futures.map(
-        describe(connection, ref, options.timeout.fromNow()),
-        description -> new Model(connection, ref, options.device, description, release));
+        describe(connection, target.getModel(), options.timeout.fromNow()),
+        description -> new Model(connection, target, description, release));
   }
 
   private static CompletableFuture<DescribeModelResponse> describe(
@@ -107,7 +102,7 @@ final class Model {
     calls.put(call, caller);
     Futures.whenDone(call.result, () -> calls.remove(call));
     if (isClosed) {
-      call.fail(closed());
+      call.fail(Failures.moduleClosed());
     } else {
       call.start(request);
     }
@@ -135,10 +130,10 @@ final class Model {
     }
     Session last = currentSession();
     if (last != null) {
-      last.end(closed());
+      last.end(Failures.moduleClosed());
     }
     for (Call call : calls.keySet()) {
-      call.fail(closed());
+      call.fail(Failures.moduleClosed());
     }
     release.run();
   }
@@ -165,10 +160,6 @@ final class Model {
 
   private String nameOf(DescribeModelResponse version) {
     return ref.getName() + " version " + version.getModel().getVersion();
-  }
-
-  private static PteronException closed() {
-    return PteronException.of(Reason.CANCELLED, "the module was closed");
   }
 
   private synchronized @Nullable Session currentSession() {

@@ -4,7 +4,6 @@ import dev.pteron.PteronException.Reason;
 import dev.pteron.internal.proto.DescribeModelResponse;
 import dev.pteron.internal.proto.MethodMeta;
 import java.io.Closeable;
-import java.io.File;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -34,7 +33,7 @@ public final class Module implements Closeable {
     this.model = model;
     this.timeout = timeout;
     this.original = null;
-    this.watcher = Abandoned.watch(this, model);
+    this.watcher = Abandoned.watch(this, model::close);
   }
 
   private Module(Module viewed, Timeout timeout) {
@@ -57,22 +56,11 @@ public final class Module implements Closeable {
 
   /** As {@link #load(String)}, with options. */
   public static Module load(String location, LoadOptions options) {
-    Client client;
-    String name;
-    if (location.contains("://")) {
-      Endpoint endpoint = Endpoint.ofModel(location);
-      client = new Client.Builder(endpoint).build();
-      name = endpoint.model;
-    } else {
-      LocalServers.checkFile(new File(location));
-      client = Client.startLocal(location);
-      name = LocalServers.modelName(new File(location));
-    }
-
+    Location found = new Location(location);
     try {
-      return Futures.await(client.loadOwned(name, options));
+      return Futures.await(found.client.loadOwned(found.model, options));
     } catch (RuntimeException e) {
-      client.close();
+      found.client.close();
       throw e;
     }
   }

@@ -13,6 +13,10 @@ public class PteronException extends RuntimeException {
   public enum Reason {
     /** A wrong count, type, shape or value. */
     INVALID_INPUT,
+    /** The prompt doesn't fit in what is left of the model's context. */
+    PROMPT_TOO_LONG,
+    /** The model is not a language model, or its tokenizer is missing. */
+    NOT_A_TEXT_MODEL,
     /** There is no such model, or no such version of it. */
     MODEL_NOT_FOUND,
     /** The model has no such method. */
@@ -75,6 +79,7 @@ public class PteronException extends RuntimeException {
   static PteronException of(Reason reason, String message, @Nullable Throwable cause) {
     switch (reason) {
       case INVALID_INPUT:
+      case PROMPT_TOO_LONG:
         return new InvalidInputException(reason, message, cause);
       case MODEL_NOT_FOUND:
       case METHOD_NOT_FOUND:

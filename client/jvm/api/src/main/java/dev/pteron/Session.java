@@ -25,9 +25,6 @@ import org.jspecify.annotations.Nullable;
  * <p>No future is completed while this object's lock is held.
  */
 final class Session {
-  /** The server enforces a timeout, which keeps the state. We give up only if it has gone quiet. */
-  private static final long GRACE_SECONDS = 5;
-
   private static final class Call {
     final SessionCall message;
     final @Nullable Deadline deadline;
@@ -44,7 +41,7 @@ final class Session {
 
   private final Queue<Call> waiting = new ArrayDeque<>();
   private @Nullable Call running;
-  private @Nullable SessionStream stream;
+  private @Nullable Duplex<SessionRequest, SessionResponse> stream;
   private boolean isOpen;
   private @Nullable PteronException ended;
 
@@ -106,7 +103,7 @@ final class Session {
   }
 
   private void run(Call call) {
-    SessionStream open;
+    Duplex<SessionRequest, SessionResponse> open;
     synchronized (this) {
       if (ended != null) {
         return;
@@ -137,13 +134,15 @@ final class Session {
   }
 
   private CompletableFuture<SessionResponse> open(String token) {
-    SessionStream fresh = new SessionStream(connection, token);
+    Duplex<SessionRequest, SessionResponse> fresh =
+        new Duplex<>(connection, Methods.RUN_SESSION, token);
     replaceStream(fresh, Failures.sessionLost("it did not open", null));
     return fresh.exchange(opening);
   }
 
-  private void replaceStream(@Nullable SessionStream fresh, PteronException why) {
-    SessionStream unwanted;
+  private void replaceStream(
+      @Nullable Duplex<SessionRequest, SessionResponse> fresh, PteronException why) {
+    Duplex<SessionRequest, SessionResponse> unwanted;
     synchronized (this) {
       if (fresh != null && (ended != null || isOpen)) {
         unwanted = fresh;
@@ -157,7 +156,7 @@ final class Session {
     }
   }
 
-  private void send(SessionStream stream, Call call) {
+  private void send(Duplex<SessionRequest, SessionResponse> stream, Call call) {
     SessionCall.Builder message = call.message.toBuilder();
     Deadline patience = null;
     if (call.deadline != null) {
@@ -167,7 +166,7 @@ final class Session {
         return;
       }
       message.setTimeoutNanos(left);
-      patience = call.deadline.offset(GRACE_SECONDS, SECONDS);
+      patience = call.deadline.offset(Duplex.GRACE_SECONDS, SECONDS);
     }
 
     CompletableFuture<SessionResponse> reply =

@@ -11,6 +11,7 @@ import dev.pteron.PteronException.Reason;
 import dev.pteron.contract.CallsTest;
 import dev.pteron.contract.CorpusTest;
 import dev.pteron.contract.StateTest;
+import dev.pteron.contract.TextTest;
 import org.junit.Test;
 import org.junit.runner.RunWith;
 import org.junit.runners.Suite;
@@ -23,6 +24,7 @@ import org.robolectric.shadows.ShadowLog;
   RobolectricTest.Corpus.class,
   RobolectricTest.Calls.class,
   RobolectricTest.State.class,
+  RobolectricTest.Text.class,
   RobolectricTest.Platform.class
 })
 public final class RobolectricTest {
@@ -34,6 +36,9 @@ public final class RobolectricTest {
 
   @RunWith(RobolectricTestRunner.class)
   public static final class State extends StateTest {}
+
+  @RunWith(RobolectricTestRunner.class)
+  public static final class Text extends TextTest {}
 
   @RunWith(RobolectricTestRunner.class)
   public static final class Platform {

@@ -9,10 +9,12 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import dev.pteron.Client;
+import dev.pteron.LlmModule;
 import dev.pteron.Module;
 import dev.pteron.PteronException.Reason;
 import dev.pteron.contract.Case;
 import dev.pteron.contract.Server;
+import dev.pteron.contract.TextTest;
 import dev.pteron.internal.Launcher;
 import java.io.BufferedReader;
 import java.io.IOException;
@@ -48,6 +50,16 @@ public final class LocalTest {
         Case.program(name).run(module);
       }
     }
+  }
+
+  @Test
+  public void aLanguageModelRunsWithTheTokenizerBesideIt() throws Exception {
+    TextTest.Greedy expected = new TextTest.Greedy(5);
+    StringBuilder text = new StringBuilder();
+    try (LlmModule module = new LlmModule(TextTest.MODELS.resolve("f32/model.pte").toString(), 0)) {
+      module.generate(expected.prompt, text::append, false);
+    }
+    assertEquals(expected.text, text.toString());
   }
 
   @Test
