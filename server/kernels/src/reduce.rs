@@ -97,7 +97,7 @@ pub fn reduce(
 
     let across = inner.div_ceil(COLUMNS);
     let parts = outer * across;
-    if parts < 2 * threads.threads() && n > BANDS * COLUMN_RUN {
+    if parts < BANDS.min(2 * threads.threads()) && n > BANDS * COLUMN_RUN {
         for (index, dst) in dst.chunks_exact_mut(inner).enumerate() {
             for (part, dst) in dst.chunks_mut(COLUMNS).enumerate() {
                 let src = &src[index * n * inner + part * COLUMNS..];

@@ -27,7 +27,7 @@ pub(crate) const ACTIVATIONS: [Activation; 9] = [
 
 static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(|| {
     Target::available()
-        .chain([Target::Wide(pulp::Scalar512b)])
+        .chain(cfg!(target_arch = "x86_64").then_some(Target::Wide(pulp::Scalar512b)))
         .collect()
 });
 static FORCED: AtomicUsize = AtomicUsize::new(0);

@@ -191,7 +191,7 @@ impl<'a> Locator<'a> {
             }
             self.position = self.call.images.after(self.position);
         }
-        if !interior {
+        if !interior && self.call.skips_padding {
             self.drop_padding(rows);
         }
         self.table.as_ptr()
@@ -246,8 +246,10 @@ impl<'a> Locator<'a> {
                     RowStarts(std::array::from_fn(|r| {
                         first.wrapping_add(r.wrapping_mul(step))
                     }))
-                } else {
+                } else if self.call.skips_padding {
                     RowStarts::ABSENT
+                } else {
+                    RowStarts([self.call.zeros.as_ptr(); MAX_ROWS])
                 };
             }
         }

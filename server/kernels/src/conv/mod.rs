@@ -107,6 +107,7 @@ pub struct PackedConv {
     method: Method,
     /// The zeros, then the filter.
     weights: Weights,
+    skips_padding: bool,
 }
 
 /// A filter before packing.
@@ -121,6 +122,9 @@ struct Call<'a> {
     spec: &'a ConvSpec,
     images: Images,
     zeros: &'a [f32],
+    /// Whether a tile may leave out a tap that is all padding. Zero times infinity is not zero, and
+    /// no result may depend on how tiles are cut.
+    skips_padding: bool,
     weights: &'a [f32],
     input: &'a [f32],
     epilogue: Epilogue<'a>,
@@ -168,6 +172,7 @@ impl PackedConv {
             }
         }
         Self {
+            skips_padding: method == Method::Direct && spec.taps() > 1 && is_finite(&weights),
             spec,
             method,
             weights,
@@ -238,6 +243,7 @@ impl PackedConv {
             spec: &self.spec,
             images,
             zeros,
+            skips_padding: self.skips_padding,
             weights,
             input,
             epilogue,
@@ -245,4 +251,9 @@ impl PackedConv {
             pitch: self.spec.output_channels,
         }
     }
+}
+
+fn is_finite(weights: &[f32]) -> bool {
+    // With no early exit, it is vectorized.
+    (weights.iter()).fold(true, |all, weight| all & weight.is_finite())
 }

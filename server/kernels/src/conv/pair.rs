@@ -22,10 +22,14 @@ const BLOCK: usize = 7;
 /// Elements that a band aims for, its input included, to stay in the second-level cache.
 const BAND: usize = 64 * 1024;
 
+/// How many times that the least band may be. Wider images gain nothing from being filtered in bands.
+const MAX_EXCESS: usize = 4;
+
 /// Input channels past this are multiplied so slowly that it doesn't matter where they come from.
 const DEEP: usize = 64;
 
-/// Neighbouring bands both compute the rows between them. A band has this many rows for each of those.
+/// Neighbouring bands both compute the rows between them. A band has this many rows for each
+/// of those, or a third as many if threads would otherwise be idle.
 const ROWS_PER_SHARED: usize = 6;
 
 /// Two convolutions at particular sizes.
@@ -51,11 +55,13 @@ impl<'a> ConvPair<'a> {
             && second.output[1] >= BLOCK
             && window.padding[1] <= taps / 2
             && window.source(1, second.output[1] - 1, taps / 2) < second.input[1];
-        suits.then_some(Self {
+        let pair = Self {
             dense,
             depthwise,
             images,
-        })
+        };
+        let least = second.input[0].min(ROWS_PER_SHARED * pair.shared_rows());
+        (suits && least.saturating_mul(pair.row_len()) <= MAX_EXCESS * BAND).then_some(pair)
     }
 
     pub fn scratch_len(&self, threads: usize) -> usize {
@@ -81,18 +87,31 @@ impl<'a> ConvPair<'a> {
         self.depthwise.spec.groups.div_ceil(tile_shape()[1])
     }
 
+    fn shared_rows(&self) -> usize {
+        let window = self.depthwise.spec.window;
+        window.kernel[0].saturating_sub(window.stride[0]).max(1)
+    }
+
+    /// What a row of a band takes of the cache.
+    fn row_len(&self) -> usize {
+        let pixel = self.dense.spec.input_channels.min(DEEP) + tile_shape()[1];
+        self.images[1].input[1].saturating_mul(pixel)
+    }
+
     /// The bands of an image.
     fn bands(&self, threads: usize) -> usize {
-        let (window, images) = (self.depthwise.spec.window, self.images[1]);
-        let [height, width] = images.input;
-        let pixel = self.dense.spec.input_channels.min(DEEP) + tile_shape()[1];
-        let fitting = volume(&[height, width, pixel]).div_ceil(BAND);
-        let for_threads = (4 * threads).div_ceil(images.batch.max(1) * self.panels());
-        let wanted = fitting.max(if threads > 1 { for_threads } else { 1 });
+        let (images, height) = (self.images[1], self.images[1].input[0]);
+        let for_tasks = |tasks: usize| tasks.div_ceil(images.batch.max(1) * self.panels());
+        let fitting = volume(&[height, self.row_len()]).div_ceil(BAND);
+        let wanted = fitting.max(if threads > 1 {
+            for_tasks(4 * threads)
+        } else {
+            1
+        });
 
-        let shared = window.kernel[0].saturating_sub(window.stride[0]).max(1);
-        let most = (height / (ROWS_PER_SHARED * shared)).min(images.output[0]);
-        wanted.min(most).max(1)
+        let most = height / (ROWS_PER_SHARED * self.shared_rows());
+        let bands = wanted.min(most).max(for_tasks(threads).min(3 * most));
+        bands.min(images.output[0]).max(1)
     }
 
     /// Writes the second convolution's result to `out`. Neither epilogue has a residual.

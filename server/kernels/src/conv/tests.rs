@@ -234,6 +234,41 @@ fn an_infinite_weight_gives_infinity_rather_than_nan() {
     });
 }
 
+#[test]
+fn an_infinite_weight_meets_the_padding_wherever_tiles_are_cut() {
+    with_every_group(|threads| {
+        let spec = spec([1, 1, 1], square(3, 1, [1, 1]), 0);
+        let filter = Strided {
+            data: &[f32::INFINITY],
+            strides: [0; 4],
+        };
+        let images = Images {
+            batch: 1,
+            input: [3, 29],
+            output: [3, 29],
+        };
+        let mut out = [0.0; 3 * 29];
+        let scratch = &mut dirty(spec.scratch_len(images, threads.threads()));
+        let conv = PackedConv::new(spec, filter, None, threads);
+        conv.run(
+            images,
+            &[1.0; 3 * 29],
+            Epilogue::default(),
+            (&mut out, 1),
+            scratch,
+            threads,
+        );
+        let want = (0..out.len()).map(|at| {
+            if (30..57).contains(&at) {
+                f64::INFINITY
+            } else {
+                f64::NAN
+            }
+        });
+        assert_close(&out, want, 0.0, spec);
+    });
+}
+
 fn packed(spec: ConvSpec, random: &mut Random, threads: &ThreadGroup) -> PackedConv {
     let ([height, width], inputs) = (spec.window.kernel, spec.group_inputs());
     let filter = Strided {

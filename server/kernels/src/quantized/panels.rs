@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::quads;
 use crate::memory::{Weights, volume};
 use crate::simd::Vector;
 use crate::simd::integer::{IntegerIsa, SPAN};
@@ -140,7 +141,15 @@ impl Shape {
     }
 
     pub(super) fn footprint(&self) -> usize {
-        self.lens().map(Weights::footprint).iter().sum()
+        let packed: usize = self.lens().map(Weights::footprint).iter().sum();
+        packed + self.totals_len() * size_of::<i32>()
+    }
+
+    fn totals_len(&self) -> usize {
+        match quads::suits(self) {
+            true => volume(&[self.copies, self.columns]),
+            false => 0,
+        }
     }
 
     /// Of the steps and of the scales, in `f32`.
@@ -158,6 +167,8 @@ pub(super) struct Panels {
     pub shape: Shape,
     steps: Weights,
     scales: Weights,
+    /// The sum of each column of each copy, where the products are of bytes.
+    pub totals: Vec<i32>,
 }
 
 impl Panels {
@@ -171,6 +182,7 @@ impl Panels {
         let [mut steps, mut packed_scales] = shape.lens().map(Weights::zeroed);
         let (format, size) = (shape.format, shape.panel_size());
         let mut bits = vec![0; if steps.is_empty() { 0 } else { shape.depth() }];
+        let mut totals = vec![0; shape.totals_len()];
 
         for index in 0..shape.copies * shape.columns {
             let (copy, column) = (index / shape.columns, index % shape.columns);
@@ -181,6 +193,9 @@ impl Panels {
             }
 
             read(index, &mut bits);
+            if let Some(total) = totals.get_mut(index) {
+                *total = bits.iter().map(|&bits| i32::from(bits as i8)).sum();
+            }
             let panel = &mut cast_slice_mut::<_, u8>(&mut steps)[panel * size..][..size];
             let mut steps = panel.chunks_exact_mut(format.step_size());
             for group in bits.chunks_exact(shape.group_len.max(1)) {
@@ -194,6 +209,7 @@ impl Panels {
             shape,
             steps,
             scales: packed_scales,
+            totals,
         }
     }
 

@@ -85,26 +85,17 @@ pub(super) fn run(
             scale: 0.0,
             zero_point: 0,
         }; ROWS];
-        if in_bytes {
-            let bytes = cast_slice_mut::<_, u8>(cells);
-            bytes[rows.len() * row_pitch(depth)..][..row_pitch(depth)].fill(1);
-            dispatch_integers!(|isa| patches.gather(
-                isa,
-                rows.clone(),
-                channels,
-                bytes,
-                &mut affines
-            ));
-        } else {
-            let words = cast_slice_mut::<_, i16>(cells);
-            dispatch_integers!(|isa| patches.gather(
-                isa,
-                rows.clone(),
-                channels,
-                words,
-                &mut affines
-            ));
-        }
+        dispatch_integers!(|isa| {
+            let (rows, affines) = (rows.clone(), &mut affines);
+            match in_bytes {
+                true => {
+                    patches.gather::<_, u8>(isa, rows, channels, cast_slice_mut(cells), affines)
+                }
+                false => {
+                    patches.gather::<_, i16>(isa, rows, channels, cast_slice_mut(cells), affines)
+                }
+            }
+        });
 
         let block = Block {
             panels,
@@ -134,7 +125,7 @@ struct Block<'a> {
     finish: &'a Finish<'a>,
     copy: usize,
     rows: Range<usize>,
-    /// The rows as words, or as bytes with a row of ones after them.
+    /// The rows as words or as bytes.
     cells: &'a [f32],
     affines: &'a [Affine],
 }
@@ -188,33 +179,31 @@ impl Block<'_> {
         let (shape, count) = (&self.panels.shape, self.rows.len());
         let (pitch, tiles) = (row_pitch(shape.depth()), count.div_ceil(TILE_ROWS));
         let weights = self.panels.steps(self.copy, columns.clone());
-        let multiply = |rows: Range<usize>, index: usize, out: &mut [i32]| {
-            let rows = &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch];
-            let ahead = weights.len() + weights.len() / (tiles + 1) * index;
-            let pace = shape.format.step_size().div_ceil(tiles + 1);
-            let panels = (cast_slice(weights), shape.group_steps());
-            quads::multiply(
-                (rows, pitch),
-                panels,
-                (weights.as_ptr().wrapping_add(ahead), pace),
-                out,
-            );
-        };
+        let pace = shape.format.step_size().div_ceil(tiles);
 
-        let (mut totals, mut scales) = ([0; COLUMNS], [0.0; COLUMNS]);
-        multiply(count..count + 1, 0, &mut totals);
+        let mut scales = [0.0; COLUMNS];
         for (column, scales) in columns.clone().step_by(SPAN).zip(scales.chunks_mut(SPAN)) {
             scales.copy_from_slice(self.panels.panel(self.copy, column).1);
         }
 
         let column = self.copy * shape.columns + columns.start;
+        let totals = &self.panels.totals[column..];
         for index in 0..tiles {
             let rows = share(count, tiles, index);
-            multiply(rows.clone(), index + 1, cast_slice_mut(sums));
+            let ahead = weights.len() + weights.len() / tiles * index;
+            quads::multiply(
+                (
+                    &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch],
+                    pitch,
+                ),
+                (cast_slice(weights), shape.group_steps()),
+                (weights.as_ptr().wrapping_add(ahead), pace),
+                cast_slice_mut(sums),
+            );
             for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
                 let (affine, sums) = (self.affines[row], &mut sums[..columns.len()]);
                 let zero = i32::from(affine.zero_point) + BIAS;
-                for ((sum, total), scale) in sums.iter_mut().zip(&totals).zip(&scales) {
+                for ((sum, total), scale) in sums.iter_mut().zip(totals).zip(&scales) {
                     *sum = (sum.to_bits() as i32).wrapping_sub(zero * total) as f32 * scale;
                 }
                 // SAFETY: the caller's contract.

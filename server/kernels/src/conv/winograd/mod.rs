@@ -13,7 +13,7 @@ mod transform;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Call, ConvSpec, Filter, direct};
+use super::{Call, ConvSpec, Filter, direct, is_finite};
 use crate::gemm::pack::{packed_len, padded_columns};
 use crate::gemm::tile::{Product, tile_shape};
 use crate::memory::{LINE, SharedMut, volume};
@@ -90,10 +90,7 @@ impl Variant {
                 Self::TwoByTwo => dispatch!(|isa| transform_filter::<_, 2>(isa, panel)),
                 Self::FourByFour => dispatch!(|isa| transform_filter::<_, 4>(isa, panel)),
             }
-            if !panel
-                .iter()
-                .fold(true, |all, weight| all & weight.is_finite())
-            {
+            if !is_finite(panel) {
                 finite.store(false, Relaxed);
             }
         });
