@@ -15,7 +15,7 @@ fun continueStory(
     show: (String) -> Unit,
 ) {
     val module = LlmModule(url, 0f)
-    val config = LlmGenerationConfig.create().maxNewTokens(64).temperature(0f)
+    val config = LlmGenerationConfig.create().maxNewTokens(64)
     module.generate(prompt, config.build()) { piece -> show(piece) }
     module.close()
 }

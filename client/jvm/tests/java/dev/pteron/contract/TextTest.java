@@ -102,7 +102,7 @@ public class TextTest {
   }
 
   @Test
-  public void execuTorchsCallsEchoAndCountThePromptAgainstSeqLen() throws Exception {
+  public void execuTorchsCallsEchoAndEachCountsItsOwnPromptAgainstSeqLen() throws Exception {
     Greedy expected = new Greedy(3);
     try (LlmModule own = new LlmModule(server.url() + "/f32", 0)) {
       own.load();
@@ -125,6 +125,9 @@ public class TextTest {
         assertTrue(key, answer.figure(key + "_ms") >= before);
         before = answer.figure(key + "_ms");
       }
+
+      own.generate("A", 3, answer);
+      assertEquals(expected.promptTokens + 64 + 3, answer.figure("context_tokens"));
     }
   }
 
@@ -172,7 +175,31 @@ public class TextTest {
         expected.text.substring(0, expected.text.indexOf("_gS")),
         afresh(prompt, greedy(64).stopStrings("never", "_gS")).text);
     assertEquals(2 + 3, afresh(prompt, greedy(1).numBos(1).numEos(2)).figure("prompt_tokens"));
+    assertEquals(1, generate("", greedy(1).numEos(1)).figure("prompt_tokens"));
     assertThrows(IllegalArgumentException.class, () -> greedy(0));
+  }
+
+  @Test
+  public void aConfigWithNoTemperatureHasTheModules() throws Exception {
+    try (LlmModule own = new LlmModule(server.url() + "/f32", 0)) {
+      module = own;
+      assertEquals(
+          "A" + new Greedy(0).text,
+          generate("A", LlmGenerationConfig.create().maxNewTokens(64)).text);
+    }
+  }
+
+  @Test
+  public void aModuleNeverHoldsTwoSessions() throws Exception {
+    try (Server capped = Server.start(MODELS, "--max-sessions=1");
+        LlmModule own = new LlmModule(capped.url() + "/f32", 0)) {
+      module = own;
+      for (int i = 0; i < 30; i++) {
+        own.load();
+        assertEquals(2, generate("A", greedy(1)).figure("context_tokens"));
+        own.resetContext();
+      }
+    }
   }
 
   @Test

@@ -40,6 +40,9 @@ final class Conversation {
   private @Nullable PteronException lost;
   private int contextTokens;
 
+  /** The last stream counts against the server's caps on sessions until this is done. */
+  private CompletableFuture<?> released = CompletableFuture.completedFuture(null);
+
   // This object's lock guards these.
   private @Nullable Stream stream;
   private @Nullable CompletableFuture<?> attempts;
@@ -63,7 +66,7 @@ final class Conversation {
   void load() {
     if (currentStream() == null) {
       open(timeout.fromNow());
-      replaceStream(null, Failures.sessionLost("it was only a trial", null));
+      finishStream();
     }
   }
 
@@ -118,7 +121,7 @@ final class Conversation {
   }
 
   void reset() {
-    replaceStream(null, Failures.sessionLost("the context was reset", null));
+    finishStream();
     lost = null;
     contextTokens = 0;
   }
@@ -147,6 +150,7 @@ final class Conversation {
   }
 
   private Stream open(@Nullable Deadline deadline) {
+    Futures.await(released.thenRun(() -> {}));
     CompletableFuture<Void> failure = new CompletableFuture<>();
     CompletableFuture<Stream> opened =
         new Retry<>(connection, deadline, token -> attempt(token, failure)).start();
@@ -227,6 +231,17 @@ final class Conversation {
       return Futures.await(reply);
     } catch (PteronException e) {
       throw e.getReason() == Reason.CANCELLED ? e : lose(Session.asLoss(e));
+    }
+  }
+
+  private void finishStream() {
+    Stream last;
+    synchronized (this) {
+      last = stream;
+      stream = null;
+    }
+    if (last != null) {
+      released = last.finish();
     }
   }
 

@@ -2,10 +2,12 @@ package dev.pteron;
 
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
+import io.grpc.Deadline;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -83,6 +85,21 @@ class Duplex<Q, R> {
           }
         });
     return reply;
+  }
+
+  /**
+   * Ends an idle stream in good order. The future is done once the server has let go of the state,
+   * or has been given up on.
+   */
+  CompletableFuture<?> finish() {
+    synchronized (this) {
+      if (ended == null) {
+        call.halfClose();
+      }
+    }
+    CompletableFuture<R> last = receive();
+    Futures.at(Deadline.after(GRACE_SECONDS, TimeUnit.SECONDS), last, () -> last.cancel(false));
+    return last.handle((reply, error) -> null);
   }
 
   /** Makes the server let go of the state. */

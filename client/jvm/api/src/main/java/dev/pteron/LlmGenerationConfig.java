@@ -8,10 +8,10 @@ import java.util.Collections;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** How an {@link LlmModule} chooses tokens, and when it stops. The defaults are ExecuTorch's. */
+/** How an {@link LlmModule} chooses tokens, and when it stops. */
 public final class LlmGenerationConfig {
   static final int NO_LIMIT = -1;
-  static final float DEFAULT_TEMPERATURE = 0.8f;
+  static final float MODULES_TEMPERATURE = -1;
 
   private final boolean echo;
   private final int maxNewTokens;
@@ -92,7 +92,7 @@ public final class LlmGenerationConfig {
     return stopStrings;
   }
 
-  GenerateOptions.Builder toOptions(float moduleTemperature) {
+  GenerateOptions.Builder toOptions(float moduleTemperature, int contextTokens) {
     GenerateOptions.Builder options =
         GenerateOptions.newBuilder()
             .setEcho(echo)
@@ -104,7 +104,7 @@ public final class LlmGenerationConfig {
       options.setMaxNewTokens(maxNewTokens);
     }
     if (seqLen != NO_LIMIT) {
-      options.setMaxContextTokens(seqLen);
+      options.setMaxContextTokens((int) Math.min((long) contextTokens + seqLen, Integer.MAX_VALUE));
     }
     if (seed != null) {
       options.setSeed(seed);
@@ -124,7 +124,7 @@ public final class LlmGenerationConfig {
     private boolean echo = true;
     private int maxNewTokens = NO_LIMIT;
     private int seqLen = NO_LIMIT;
-    private float temperature = DEFAULT_TEMPERATURE;
+    private float temperature = MODULES_TEMPERATURE;
     private int numBos;
     private int numEos;
     private int topK;
@@ -147,8 +147,8 @@ public final class LlmGenerationConfig {
     }
 
     /**
-     * Sets the most tokens that the context may hold: earlier turns, the prompt and the answer. The
-     * default, -1, is the model's own limit.
+     * Sets the most tokens that one call's prompt and answer may have together. The default, -1, is
+     * as many as the model's context has room for.
      */
     public Builder seqLen(int seqLen) {
       this.seqLen = limit("seqLen", seqLen);
@@ -156,8 +156,8 @@ public final class LlmGenerationConfig {
     }
 
     /**
-     * Sets how freely tokens are drawn. 0 takes the likeliest, and a negative one means the
-     * module's. The default is 0.8.
+     * Sets how freely tokens are drawn. 0 takes the likeliest. The default, -1, or any other
+     * negative one means the module's.
      */
     public Builder temperature(float temperature) {
       this.temperature = temperature;

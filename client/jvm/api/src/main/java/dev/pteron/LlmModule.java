@@ -28,7 +28,6 @@ import java.util.List;
  */
 public final class LlmModule implements Closeable {
   private static final int DEFAULT_SEQ_LEN = 128;
-  private static final float MODULES_TEMPERATURE = -1;
 
   private final Conversation conversation;
   private final float temperature;
@@ -63,12 +62,12 @@ public final class LlmModule implements Closeable {
   }
 
   LlmModule(Conversation conversation) {
-    this(conversation, LlmGenerationConfig.DEFAULT_TEMPERATURE, 0);
+    this(conversation, LlmModuleConfig.DEFAULT_TEMPERATURE, 0);
   }
 
   private LlmModule(Conversation conversation, float temperature, int numBos) {
     this.conversation = conversation;
-    this.temperature = temperature < 0 ? LlmGenerationConfig.DEFAULT_TEMPERATURE : temperature;
+    this.temperature = temperature < 0 ? LlmModuleConfig.DEFAULT_TEMPERATURE : temperature;
     this.numBos = numBos;
     this.watcher = Abandoned.watch(this, conversation::close);
   }
@@ -89,24 +88,24 @@ public final class LlmModule implements Closeable {
         });
   }
 
-  /** Echoes the prompt, and generates until the context holds 128 tokens, as ExecuTorch does. */
+  /** Echoes the prompt, and generates until it and the answer have 128 tokens. */
   public void generate(String prompt, LlmCallback llmCallback) {
     generate(prompt, DEFAULT_SEQ_LEN, llmCallback, true);
   }
 
-  /** Echoes the prompt, and generates until the context holds {@code seqLen} tokens. */
+  /** Echoes the prompt, and generates until it and the answer have {@code seqLen} tokens. */
   public void generate(String prompt, int seqLen, LlmCallback llmCallback) {
     generate(prompt, seqLen, llmCallback, true);
   }
 
-  /** Generates until the context holds 128 tokens, as ExecuTorch does. */
+  /** Generates until the prompt and the answer have 128 tokens. */
   public void generate(String prompt, LlmCallback llmCallback, boolean echo) {
     generate(prompt, DEFAULT_SEQ_LEN, llmCallback, echo);
   }
 
-  /** Generates until the context holds {@code seqLen} tokens. */
+  /** Generates until the prompt and the answer have {@code seqLen} tokens. */
   public void generate(String prompt, int seqLen, LlmCallback llmCallback, boolean echo) {
-    generate(prompt, seqLen, llmCallback, echo, MODULES_TEMPERATURE, 0, 0);
+    generate(prompt, seqLen, llmCallback, echo, LlmGenerationConfig.MODULES_TEMPERATURE, 0, 0);
   }
 
   /** Generates with the settings that have these names in {@link LlmGenerationConfig.Builder}. */
@@ -132,9 +131,8 @@ public final class LlmModule implements Closeable {
   public void generate(String prompt, LlmGenerationConfig config, LlmCallback llmCallback) {
     alone(
         () -> {
-          GenerateTurn.Builder turn =
-              GenerateTurn.newBuilder().setOptions(config.toOptions(temperature));
-          if (!prompt.isEmpty()) {
+          GenerateTurn.Builder turn = GenerateTurn.newBuilder().setOptions(options(config));
+          if (!prompt.isEmpty() || config.getNumBos() > 0 || config.getNumEos() > 0) {
             turn.setPrompt(text(prompt, config.getNumBos(), config.getNumEos()));
           }
           answer(turn, llmCallback);
@@ -152,10 +150,9 @@ public final class LlmModule implements Closeable {
       chat.addMessages(
           ChatMessage.newBuilder().setRole(message.getRole()).setContent(message.getContent()));
     }
-    Prompt.Builder prompt = Prompt.newBuilder().setChat(chat);
-    GenerateOptions.Builder options = config.toOptions(temperature).setEcho(false);
-    alone(
-        () -> answer(GenerateTurn.newBuilder().setPrompt(prompt).setOptions(options), llmCallback));
+    GenerateTurn.Builder turn =
+        GenerateTurn.newBuilder().setPrompt(Prompt.newBuilder().setChat(chat));
+    alone(() -> answer(turn.setOptions(options(config).setEcho(false)), llmCallback));
   }
 
   /** Adds text to the context and has the model read it now, so the next answer starts sooner. */
@@ -207,6 +204,10 @@ public final class LlmModule implements Closeable {
         isBusy = false;
       }
     }
+  }
+
+  private GenerateOptions.Builder options(LlmGenerationConfig config) {
+    return config.toOptions(temperature, conversation.contextTokens());
   }
 
   private Prompt text(String text, int callsBos, int eos) {

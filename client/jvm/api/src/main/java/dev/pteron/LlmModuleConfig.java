@@ -6,6 +6,8 @@ import org.jspecify.annotations.Nullable;
 
 /** What an {@link LlmModule} is made from. The server has the tokenizer and any data files. */
 public final class LlmModuleConfig {
+  static final float DEFAULT_TEMPERATURE = 0.8f;
+
   private final String modulePath;
   private final float temperature;
   private final int numBos;
@@ -46,7 +48,7 @@ public final class LlmModuleConfig {
   /** The settings of an {@link LlmModuleConfig}. */
   public static final class Builder {
     private @Nullable String modulePath;
-    private float temperature = LlmGenerationConfig.DEFAULT_TEMPERATURE;
+    private float temperature = DEFAULT_TEMPERATURE;
     private int numBos;
     private LoadOptions loadOptions = new LoadOptions();
 
