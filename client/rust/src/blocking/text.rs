@@ -83,6 +83,14 @@ impl Conversation {
         })
     }
 
+    /// See [`crate::Conversation::resume`].
+    pub fn resume(&mut self, options: &GenerateOptions) -> Result<Turn<'_>, Error> {
+        Ok(Turn {
+            inner: self.driver.wait(self.inner.resume(options))?,
+            driver: &self.driver,
+        })
+    }
+
     /// See [`crate::Conversation::prefill`].
     pub fn prefill(&mut self, prompt: impl Into<Prompt>) -> Result<(), Error> {
         self.driver.wait(self.inner.prefill(prompt))

@@ -78,21 +78,22 @@ impl Conversation {
         self.context_tokens
     }
 
-    /// Adds a prompt to the context, and then what the model generates. With empty text as the
-    /// prompt, the model goes on from the context as it is.
+    /// Adds a prompt to the context, and then what the model generates.
     ///
-    /// It does not wait for the server, so a refusal comes as the turn's first item.
+    /// So that the turn can be stopped while its prompt is read, this does not wait for an answer.
+    /// A refusal comes as the turn's first item.
     pub async fn generate(
         &mut self,
         prompt: impl Into<Prompt>,
         options: &GenerateOptions,
     ) -> Result<Turn<'_>, Error> {
-        let prompt = Some(prompt.into()).filter(|prompt| *prompt != Prompt::text(""));
-        self.begin(Request::Generate(pb::GenerateTurn {
-            prompt: prompt.map(Prompt::into_wire),
-            options: Some(options.to_wire(&self.module)),
-            timeout_nanos: timeout_nanos(self.module.timeout),
-        }))
+        self.answer(Some(prompt.into()), options)
+    }
+
+    /// As [`generate`](Self::generate), with no prompt: the model goes on from a prefill, or from an
+    /// answer that was cut short.
+    pub async fn resume(&mut self, options: &GenerateOptions) -> Result<Turn<'_>, Error> {
+        self.answer(None, options)
     }
 
     /// Adds a prompt to the context and has the model read it now, so that the next turn starts
@@ -126,6 +127,18 @@ impl Conversation {
         if let Ok(stream) = self.stream {
             stream.close().await;
         }
+    }
+
+    fn answer(
+        &mut self,
+        prompt: Option<Prompt>,
+        options: &GenerateOptions,
+    ) -> Result<Turn<'_>, Error> {
+        self.begin(Request::Generate(pb::GenerateTurn {
+            prompt: prompt.map(Prompt::into_wire),
+            options: Some(options.to_wire(&self.module)),
+            timeout_nanos: timeout_nanos(self.module.timeout),
+        }))
     }
 
     fn begin(&mut self, request: Request) -> Result<Turn<'_>, Error> {

@@ -136,7 +136,7 @@ fn real_conversations_carry_their_context_past_a_refusal_and_a_stop_until_a_rese
 
     conversation.prefill(&*case.prompt).unwrap();
     assert_eq!(conversation.context_tokens(), prompt);
-    let mut seen = tokens(conversation.generate("", &at_most(10)).unwrap());
+    let mut seen = tokens(conversation.resume(&at_most(10)).unwrap());
 
     let refused = conversation
         .generate(Prompt::tokens([5; 315]), &at_most(1))
@@ -147,13 +147,13 @@ fn real_conversations_carry_their_context_past_a_refusal_and_a_stop_until_a_rese
     );
 
     // Wherever the stop lands, the next turn goes on from the last chunk.
-    let mut turn = conversation.generate("", &at_most(40)).unwrap();
+    let mut turn = conversation.resume(&at_most(40)).unwrap();
     seen.extend(turn.next().unwrap().unwrap().tokens);
     turn.stop();
     seen.extend(tokens(turn));
     seen.extend(tokens(
         conversation
-            .generate("", &at_most(64 - seen.len() as u32))
+            .resume(&at_most(64 - seen.len() as u32))
             .unwrap(),
     ));
     assert_eq!(
