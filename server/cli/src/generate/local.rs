@@ -4,10 +4,10 @@
 //! loopback, for a random key that never leaves the process.
 
 use std::future;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use pteron_client::{Client, Module};
 use pteron_pool::{Pool, PoolOptions, Repository};
 use pteron_service::{Config, Server};
@@ -24,7 +24,10 @@ const SETTINGS: [(&str, &str); 5] = [
 ];
 
 pub(super) async fn serve(args: &Args) -> Result<Module> {
-    let repository = Repository::open(&program(Path::new(&args.model))?)?;
+    let path = Path::new(&args.model);
+    let repository = Repository::open_model(path).with_context(|| {
+        format!("cannot open {path:?} (to call a model by name, add --server URL)")
+    })?;
 
     let key = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
     let key = hex::encode(
@@ -47,40 +50,12 @@ pub(super) async fn serve(args: &Args) -> Result<Module> {
     };
     let pool = Arc::new(Pool::open(repository, engine(), options).await?);
     let name = pool.model_names().concat();
+    ensure!(
+        !name.is_empty(),
+        "{path:?} holds no .pte file; give the folder of one model"
+    );
     let server = Server::bind(config, pool).await?;
     let client = Client::builder(server.config().grpc.to_string()).token(key);
     tokio::spawn(server.run(|| {}, future::pending()));
     Ok(client.connect().await?.module(name))
-}
-
-/// The file itself, or a folder's `model.pte`, or else its only program.
-fn program(path: &Path) -> Result<PathBuf> {
-    ensure!(
-        path.exists(),
-        "{path:?} does not exist; give a model's folder, or add --server URL to call one by name"
-    );
-    if let Some(file) = [path.into(), path.join("model.pte")]
-        .into_iter()
-        .find(|x: &PathBuf| x.is_file())
-    {
-        return Ok(file);
-    }
-
-    let mut programs = Vec::new();
-    for entry in path
-        .read_dir()
-        .with_context(|| format!("cannot read {path:?}"))?
-    {
-        let name = entry?.file_name();
-        let text = name.to_string_lossy().to_lowercase();
-        if text.ends_with(".pte") && !text.starts_with('.') {
-            programs.push(name);
-        }
-    }
-    programs.sort();
-    match &programs[..] {
-        [name] => Ok(path.join(name)),
-        [] => bail!("{path:?} holds no .pte file; give the folder of one model and one version"),
-        names => bail!("{path:?} holds several programs, so name one of them: {names:?}"),
-    }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Args {
     server: Option<String>,
 
     /// The version to call [default: the model's default]
-    #[arg(long, value_name = "N", requires = "server")]
+    #[arg(long, value_name = "N")]
     model_version: Option<u64>,
 
     /// The device to use: as for serve, or with --server its name
@@ -89,7 +89,7 @@ struct Sampling {
     top_p: Option<f32>,
 
     /// Fixes the random draws
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", requires = "temperature")]
     seed: Option<u64>,
 
     /// End the answer before this text. It may be repeated
@@ -147,10 +147,13 @@ pub(crate) fn main(args: Args) -> Result<()> {
 }
 
 async fn open(args: &Args) -> Result<Model> {
-    let module = match &args.server {
+    let mut module = match &args.server {
         Some(url) => remote(url, args).await?,
         None => local::serve(args).await?,
     };
+    if let Some(version) = args.model_version {
+        module = module.with_version(version);
+    }
     let described = module.describe().await?;
     let module = module.with_version(described.version);
 
@@ -172,9 +175,6 @@ async fn open(args: &Args) -> Result<Model> {
 async fn remote(url: &str, args: &Args) -> Result<Module> {
     let client = args.security.client(url)?.connect().await?;
     let mut module = client.module(&args.model);
-    if let Some(version) = args.model_version {
-        module = module.with_version(version);
-    }
     if let Some(device) = &args.device {
         module = module.with_device(device);
     }

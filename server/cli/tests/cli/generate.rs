@@ -83,6 +83,35 @@ fn real_folders_files_and_servers_all_answer_as_transformers_does() {
 }
 
 #[test]
+fn real_folders_may_have_any_name_and_versions_that_share_a_tokenizer() {
+    let (scratch, case) = (tempfile::tempdir().unwrap(), greedy().remove(5));
+    let folder = scratch.path().join("my llama (new)");
+    for (from, to) in [
+        ("f32/tokenizer.json", "tokenizer.json"),
+        ("8da4w/model.pte", "1/model.pte"),
+        ("f32/model.pte", "2/model.pte"),
+    ] {
+        let (from, to) = (
+            in_project(&format!("tests/text_models/{from}")),
+            folder.join(to),
+        );
+        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+        std::fs::copy(from, to).unwrap();
+    }
+
+    let args = [folder.to_str().unwrap(), &case.prompt, "-n", "64"];
+    let newest = json(&args);
+    assert_eq!(
+        (&newest["version"], &newest["text"]),
+        (&2.into(), &case.text.clone().into())
+    );
+    assert_eq!(
+        json(&[&args[..], &["--model-version", "1"]].concat())["version"],
+        1
+    );
+}
+
+#[test]
 fn real_mistakes_are_named() {
     let scratch = tempfile::tempdir().unwrap();
     let (model, bare) = (
@@ -97,7 +126,7 @@ fn real_mistakes_are_named() {
     copy("llama.PTE").unwrap();
     assert_has(&fail(&[bare, "hi"]), "tokenizer.json");
     copy("other.pte").unwrap();
-    assert_has(&fail(&[bare, "hi"]), r#"["llama.PTE", "other.pte"]"#);
+    assert_has(&fail(&[bare, "hi"]), "holds both");
     assert_has(
         &fail(&[&format!("{}/add", fixtures()), "hi"]),
         "language model",

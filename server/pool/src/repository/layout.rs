@@ -26,7 +26,20 @@ pub(crate) struct Scan {
 
 /// The models among `files`, or `only` one. Beside them, in order of name, comes the model.toml of
 /// each that has version folders.
-pub(super) fn models(mut files: Vec<File>, only: Option<&str>) -> (Scan, Vec<(String, File)>) {
+pub(super) fn models(files: Vec<File>, only: Option<&str>) -> (Scan, Vec<(String, File)>) {
+    named_models(files, only, |folder| folder.into())
+}
+
+/// As [`models`], for the files of one folder, which counts whatever its name.
+pub(super) fn one_folder(files: Vec<File>) -> (Scan, Vec<(String, File)>) {
+    named_models(files, None, made_valid)
+}
+
+fn named_models(
+    mut files: Vec<File>,
+    only: Option<&str>,
+    name_of: fn(&str) -> String,
+) -> (Scan, Vec<(String, File)>) {
     fn parent(file: &File) -> &OsStr {
         file.path.parent().map_or(OsStr::new(""), Path::as_os_str)
     }
@@ -66,11 +79,12 @@ pub(super) fn models(mut files: Vec<File>, only: Option<&str>) -> (Scan, Vec<(St
         };
         let above = Some(Path::new(&*name)).filter(|&above| above != Path::new(path));
         let above = above.and_then(|above| folders.get(above.as_os_str()));
+        let name = name_of(&name);
         if let (Some(above), Ok(files)) = (above, &mut files) {
             above.lend_text_files(files);
         }
         if let Some(shared) = above.and_then(|above| above.model_toml) {
-            policies.insert(name.to_string(), shared.clone());
+            policies.insert(name.clone(), shared.clone());
             if let Ok(files) = &mut files {
                 files.model_toml.get_or_insert_with(|| shared.clone());
             }
@@ -86,9 +100,7 @@ pub(super) fn one_model(program: &Path, files: &[File]) -> Scan {
     if let Some(program) = files.iter().find(|file| file.path == program) {
         let mut files = files.to_vec();
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        let name = stem(program)
-            .to_string_lossy()
-            .replace(|c| !is_name_character(c), "_");
+        let name = made_valid(&stem(program).to_string_lossy());
         scan.add_beside_others(&name, &Folder::new(&files), program);
     }
     scan
@@ -259,6 +271,10 @@ fn is_onnx_data(path: &Path) -> bool {
 
 fn is_name(name: &str) -> bool {
     name.chars().all(is_name_character)
+}
+
+fn made_valid(name: &str) -> String {
+    name.replace(|c| !is_name_character(c), "_")
 }
 
 fn is_name_character(c: char) -> bool {

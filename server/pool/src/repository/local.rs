@@ -16,21 +16,27 @@ use crate::Result;
 pub(super) fn list(root: &Path, only: Option<&str>) -> Result<Vec<File>> {
     let mut files = Vec::new();
     let wanted = |name: &OsStr| only.is_none_or(|only| name == only);
+    for model in read_folder(root, Path::new(""), wanted, &mut files).map_err(unlisted)? {
+        files.extend(list_model(root, &model).unwrap_or_default());
+    }
+    Ok(files)
+}
+
+/// The files of one model's folder, and of its versions.
+pub(super) fn list_model(root: &Path, model: &Path) -> io::Result<Vec<File>> {
+    let mut files = Vec::new();
     let is_version = |name: &OsStr| name.to_str().and_then(parse_version).is_some();
 
-    for model in read_folder(root, Path::new(""), wanted, &mut files).map_err(unlisted)? {
-        let versions = read_folder(root, &model, is_version, &mut files);
-        for version in versions.unwrap_or_default() {
-            // An unreadable version is listed, lest an older one answer in its place.
-            let nested = read_folder(root, &version, |name| name == TRITON_FOLDER, &mut files);
-            let read = nested.and_then(|nested| match nested.first() {
-                Some(folder) => read_folder(root, folder, |_| false, &mut files).map(drop),
-                None => Ok(()),
-            });
-            if let Err(error) = read {
-                let (path, stamp) = (version.join("model.pte"), Err(error.to_string()));
-                files.push(File { path, stamp });
-            }
+    for version in read_folder(root, model, is_version, &mut files)? {
+        // An unreadable version is listed, lest an older one answer in its place.
+        let nested = read_folder(root, &version, |name| name == TRITON_FOLDER, &mut files);
+        let read = nested.and_then(|nested| match nested.first() {
+            Some(folder) => read_folder(root, folder, |_| false, &mut files).map(drop),
+            None => Ok(()),
+        });
+        if let Err(error) = read {
+            let (path, stamp) = (version.join("model.pte"), Err(error.to_string()));
+            files.push(File { path, stamp });
         }
     }
     Ok(files)

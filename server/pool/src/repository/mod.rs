@@ -45,6 +45,11 @@ enum Store {
         folder: PathBuf,
         program: PathBuf,
     },
+    /// One model's folder, in a folder whose other entries are ignored.
+    Model {
+        root: PathBuf,
+        folder: PathBuf,
+    },
     Bucket(Bucket),
     Embedded(Vec<(PathBuf, &'static [u8])>),
 }
@@ -68,6 +73,18 @@ impl Repository {
         Ok(Self::new(Store::File {
             folder: folder.unwrap_or(Path::new(".")).into(),
             program: path.file_name().unwrap_or_default().into(),
+        }))
+    }
+
+    /// One model: its folder, with any versions, or its program file.
+    pub fn open_model(path: &Path) -> io::Result<Self> {
+        if !path.metadata()?.is_dir() {
+            return Self::open(path);
+        }
+        let path = path.canonicalize()?;
+        Ok(Self::new(Store::Model {
+            root: path.parent().unwrap_or(&path).into(),
+            folder: path.file_name().unwrap_or_default().into(),
         }))
     }
 
@@ -120,6 +137,11 @@ impl Repository {
                     Ok::<_, Error>(layout::one_model(&program, &files))
                 };
                 (spawn_blocking(scan).await??, Vec::new())
+            }
+            Store::Model { root, folder } => {
+                let (root, folder) = (root.clone(), folder.clone());
+                let scan = move || local::list_model(&root, &folder).map(layout::one_folder);
+                spawn_blocking(scan).await?.map_err(unlisted)?
             }
             Store::Bucket(bucket) => layout::models(bucket.list(only).await?, only),
             Store::Embedded(files) => {
@@ -238,7 +260,7 @@ impl Repository {
     async fn external(&self, program: &File, name: &str) -> Result<File> {
         let (path, program) = (program.path.with_file_name(name), program.path.clone());
         Ok(match &self.store {
-            Store::Folder(root) | Store::File { folder: root, .. } => {
+            Store::Folder(root) | Store::File { folder: root, .. } | Store::Model { root, .. } => {
                 let root = root.clone();
                 spawn_blocking(move || local::external(&root, &program, path)).await?
             }
@@ -274,7 +296,9 @@ impl Repository {
     async fn fetch(&self, file: &File) -> Result<Bytes> {
         let stamp = file.stamp.clone().map_err(|why| file.unreadable(why))?;
         match &self.store {
-            Store::Folder(folder) | Store::File { folder, .. } => {
+            Store::Folder(folder)
+            | Store::File { folder, .. }
+            | Store::Model { root: folder, .. } => {
                 let (folder, file) = (folder.clone(), file.clone());
                 spawn_blocking(move || local::fetch(&folder, &file, stamp)).await?
             }
