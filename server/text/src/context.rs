@@ -34,6 +34,8 @@ pub struct Context {
     messages: Vec<Message>,
     /// Whether its tokens end within the last message, which the model is writing.
     is_answering: bool,
+    /// How many of the tokens came from the template.
+    templated: usize,
 }
 
 impl Context {
@@ -94,12 +96,9 @@ impl Context {
         }
     }
 
-    /// The tokens that an answer's text runs on from. A new message runs on from nothing.
+    /// The tokens that an answer's text runs on from. In a chat, that is only its own message.
     pub(crate) fn lead_in(&self) -> &[u32] {
-        match self.messages.last() {
-            Some(last) if last.content.is_empty() => &[],
-            _ => &self.tokens,
-        }
+        &self.tokens[self.templated..]
     }
 
     fn encode(&self, prompt: Prompt, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
@@ -144,7 +143,7 @@ impl Context {
         }
         self.messages.extend(new);
         self.tokens = tokenizer.encode_chat(&self.messages, generates)?;
-        self.is_answering = generates;
+        (self.is_answering, self.templated) = (generates, self.tokens.len());
         self.messages.extend(generates.then(|| Message {
             role: "assistant".into(),
             content: String::new(),

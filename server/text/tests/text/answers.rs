@@ -84,9 +84,11 @@ fn text_runs_on_from_its_prompt_but_a_new_message_has_no_leading_space() {
 #[test]
 fn a_character_that_one_turn_began_comes_whole_in_the_next() {
     let (tokenizer, tokens) = (by_pieces(), bytes("川".as_bytes()));
-    let mut context = first(&tokenizer, text("a")).unwrap();
-    context.add_answer(&tokens[..2], "", false);
-    assert_eq!(pieces(&tokenizer, &context, &tokens[2..], &[]), ["川", ""]);
+    for prompt in [text("a"), chat(&[("user", "a")])] {
+        let mut context = first(&tokenizer, prompt).unwrap();
+        context.add_answer(&tokens[..2], "", false);
+        assert_eq!(pieces(&tokenizer, &context, &tokens[2..], &[]), ["川", ""]);
+    }
 }
 
 #[test]
