@@ -38,8 +38,11 @@ def query(prometheus, expression):
 
 
 def traffic(server):
-    """An answer, two failures and a refusal."""
+    """An answer, a generation, two failures and a refusal."""
     server.infer("add", recorded_calls("add")[0].inputs)
+    connection = HTTPConnection(server.http_address, timeout=30)
+    connection.request("POST", "/v1/completions", json.dumps({"model": "text", "prompt": "A"}))
+    assert connection.getresponse().status == 200
     for model in ["add", "made-up-by-a-client"]:
         with pytest.raises(InferenceServerException):
             server.infer(model, {})
@@ -53,9 +56,6 @@ def server(binary, repository):
     (repository / "text").symlink_to(TEXT_MODELS / "f32")
     with serve(binary, repository, "--device", "cpu") as server:
         traffic(server)
-        connection = HTTPConnection(server.http_address, timeout=30)
-        connection.request("POST", "/v1/completions", json.dumps({"model": "text", "prompt": "A"}))
-        assert connection.getresponse().status == 200
         yield server
 
 

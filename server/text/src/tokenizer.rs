@@ -154,7 +154,11 @@ impl Tokenizer {
     }
 
     pub(crate) fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, false).map_err(damaged)
+        match tokens {
+            // A decoder that strips the end of a text panics on an empty one.
+            [] => Ok(String::new()),
+            _ => self.inner.decode(tokens, false).map_err(damaged),
+        }
     }
 
     /// False for a special token, and for an id that only pads the program's vocabulary.

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::conversation::Transcript;
 use super::row::{Cache, Event, Goal, Row, Seat};
 use super::{Conversation, TextOptions};
+use crate::error::contain;
 use crate::loader::Loader;
 use crate::replica::Handle;
 use crate::repository::Source;
@@ -254,7 +255,7 @@ impl Generation {
             return Ok(None);
         }
 
-        let text = self.answer.push(token)?;
+        let text = contain(|| Ok(self.answer.push(token)?))?;
         self.stage = Stage::Ending(match self.answer.stopped_by() {
             Some(stop) => FinishReason::StopString(stop.into()),
             None if !is_last => return Ok(Some(text)),

@@ -4,6 +4,7 @@ mod calls;
 mod faults;
 mod memory;
 mod setup;
+mod text;
 
 use std::path::PathBuf;
 use std::process::Command;
