@@ -128,7 +128,7 @@ impl Workload {
             }),
             options: Some(pb::GenerateOptions {
                 max_new_tokens: Some(wanted),
-                temperature: self.task.temperature,
+                temperature: Some(self.task.temperature),
                 top_k: self.task.top_k,
                 top_p: self.task.top_p,
                 seed: Some(seed),

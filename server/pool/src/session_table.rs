@@ -77,16 +77,17 @@ pub(crate) enum Key {
 /// How many sessions are open: in all, and for each holder that has any.
 type Counts = (usize, HashMap<Arc<str>, usize>);
 
-/// A session's place under the caps.
+/// A session's place under the caps, or a generation's under its holder's.
 pub(crate) struct Place {
     counts: Arc<Mutex<Counts>>,
     holder: Arc<str>,
+    is_session: bool,
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
         let (total, each) = &mut *lock(&self.counts);
-        *total -= 1;
+        *total -= usize::from(self.is_session);
         match each.get_mut(&self.holder) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(each.remove(&self.holder)),
@@ -123,29 +124,38 @@ impl SessionTable {
         let stream = || Key::Stream(self.streams.fetch_add(1, Ordering::Relaxed));
         let key = key.cloned().unwrap_or_else(stream);
 
-        let place = self.take_place(holder)?;
+        let place = self.take_place(holder, true)?;
         lock(&version.statistics).sessions_opened += 1;
         let turn = Live::first_turn(key.clone(), version, Arc::downgrade(self), place);
         let _replaced = lock(&self.open).insert(key, turn.session.clone());
         Ok(turn)
     }
 
-    fn take_place(&self, holder: &Holder) -> Result<Place> {
+    /// A generation holds a row of its model's batch for long, so one caller must not have them all.
+    pub(crate) fn count_generation(&self, holder: &Holder) -> Result<Place> {
+        self.take_place(holder, false)
+    }
+
+    fn take_place(&self, holder: &Holder, is_session: bool) -> Result<Place> {
         let (total, each) = &mut *lock(&self.counts);
         let own = each.get(&holder.name).copied().unwrap_or_default();
         let is_past_quota = holder.max_sessions.is_some_and(|limit| own >= limit);
         let message = if is_past_quota {
             format!(
-                "the caller has {own} sessions open; end one, or raise --caller-sessions or its \
-                 key's max_sessions"
+                "the caller has {own} sessions open, generations among them; end one, or raise \
+                 --caller-sessions or its key's max_sessions"
             )
-        } else if *total >= self.limit {
+        } else if is_session && *total >= self.limit {
             format!("{total} sessions are open; end one, or raise --max-sessions")
         } else {
-            *total += 1;
+            *total += usize::from(is_session);
             each.insert(holder.name.clone(), own + 1);
             let (counts, holder) = (self.counts.clone(), holder.name.clone());
-            return Ok(Place { counts, holder });
+            return Ok(Place {
+                counts,
+                holder,
+                is_session,
+            });
         };
         let reason = match is_past_quota {
             true => Reason::SessionQuota,

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use crate::{Context, Result, Tokenizer};
 
-/// How many of the context's tokens are read first. A token's text can depend on those before it.
-const LEAD_IN: usize = 8;
+/// Stands for the text before an answer, whose first token may lose its space if there is none. The
+/// real text won't do, since its last tokens can begin within a character.
+const EARLIER_TEXT: &str = "a";
 /// A run of this many broken characters is taken for what it is, and not waited on.
 const MAX_BROKEN: usize = 16;
 
@@ -23,14 +24,18 @@ pub struct Answer {
 impl Answer {
     /// For the tokens that follow `context`. No stop string may be empty.
     pub fn new(tokenizer: Arc<Tokenizer>, context: &Context, stops: Vec<String>) -> Result<Self> {
+        let (settled, open) = context.lead_in();
+        let window = match settled.iter().any(|&token| tokenizer.has_text(token)) {
+            true => tokenizer.encode(EARLIER_TEXT, false)?,
+            false => Vec::new(),
+        };
         let mut characters = Characters {
             tokenizer,
-            window: Vec::new(),
-            settled: 0,
+            settled: window.len(),
+            window,
             given: 0,
         };
-        let earlier = context.lead_in();
-        for &token in &earlier[earlier.len().saturating_sub(LEAD_IN)..] {
+        for &token in open {
             characters.push(token)?;
         }
         Ok(Self {

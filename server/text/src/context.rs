@@ -34,8 +34,8 @@ pub struct Context {
     messages: Vec<Message>,
     /// Whether its tokens end within the last message, which the model is writing.
     is_answering: bool,
-    /// How many of the tokens came from the template.
-    templated: usize,
+    /// How many of the tokens lie before the end of the last prompt that came as text.
+    settled: usize,
 }
 
 impl Context {
@@ -56,6 +56,7 @@ impl Context {
     ) -> Result<Self> {
         let mut next = self.clone();
         let is_chat = !self.messages.is_empty();
+        let is_text = matches!(prompt, Prompt::Text { .. });
         match prompt {
             Prompt::Chat(messages) if messages.is_empty() && !is_chat => {
                 return Err(Error::InvalidPrompt("the chat has no messages".into()));
@@ -65,7 +66,12 @@ impl Context {
             }
             Prompt::Chat(_) => return Err(mixed()),
             prompt => match (self.encode(prompt, tokenizer)?, is_chat) {
-                (tokens, false) => next.tokens.extend(tokens),
+                (tokens, false) => {
+                    next.tokens.extend(&tokens);
+                    if is_text && !tokens.is_empty() {
+                        next.settled = next.tokens.len();
+                    }
+                }
                 (tokens, true) if !tokens.is_empty() => return Err(mixed()),
                 _ if self.is_answering => {}
                 _ => next.add_chat(Vec::new(), tokenizer, generates)?,
@@ -96,9 +102,18 @@ impl Context {
         }
     }
 
-    /// The tokens that an answer's text runs on from. In a chat, that is only its own message.
-    pub(crate) fn lead_in(&self) -> &[u32] {
-        &self.tokens[self.templated..]
+    /// The tokens that an answer's text runs on from: those that end on a whole character, and those
+    /// that may not. In a chat, it runs on only from its own message.
+    pub(crate) fn lead_in(&self) -> (&[u32], &[u32]) {
+        let (settled, open) = self.tokens.split_at(self.settled);
+        (
+            if self.messages.is_empty() {
+                settled
+            } else {
+                &[]
+            },
+            open,
+        )
     }
 
     fn encode(&self, prompt: Prompt, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
@@ -143,7 +158,7 @@ impl Context {
         }
         self.messages.extend(new);
         self.tokens = tokenizer.encode_chat(&self.messages, generates)?;
-        (self.is_answering, self.templated) = (generates, self.tokens.len());
+        (self.is_answering, self.settled) = (generates, self.tokens.len());
         self.messages.extend(generates.then(|| Message {
             role: "assistant".into(),
             content: String::new(),

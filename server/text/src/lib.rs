@@ -7,6 +7,7 @@
 mod answer;
 mod config;
 mod context;
+mod controls;
 mod template;
 mod tokenizer;
 

@@ -1,15 +1,11 @@
 //! A model's tokenizer and chat template, checked against its program.
 
-use aho_corasick::AhoCorasick;
-use tokenizers::{Model, OffsetType, PreTokenizer};
+use tokenizers::Model;
 
 use crate::config::Config;
+use crate::controls::{self, Controls};
 use crate::template::Template;
 use crate::{Error, Message, Result, read_text};
-
-/// Goes inside the text of a special token in a message, so that it is not found there, and is taken
-/// out again before that text is encoded. Unicode sets it aside for such uses.
-const SPOILER: char = '\u{fdd0}';
 
 /// A prompt may have this many bytes for each token of the context, or [`MIN_PROMPT_BYTES`] if
 /// that is more. Tokenizing takes far more time and memory than the text, so this is checked first.
@@ -44,9 +40,7 @@ pub struct Vocabulary {
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     vocabulary: Vocabulary,
-    template: Option<Template>,
-    /// Finds the text of special tokens.
-    specials: AhoCorasick,
+    chat: Option<(Template, Controls)>,
 }
 
 impl Tokenizer {
@@ -55,53 +49,30 @@ impl Tokenizer {
         16 * file_size
     }
 
-    /// Whatever `vocabulary` lacks of its start and stop tokens comes from the configuration.
     pub fn new(files: Files<'_>, mut vocabulary: Vocabulary) -> Result<Self> {
         let inner = parse(files.tokenizer)?;
         check(&inner, &vocabulary)?;
 
-        let config = files.config.map(Config::parse).transpose()?;
-        let Config {
-            template,
-            mut special_tokens,
-        } = config.unwrap_or_default();
-        let configured = |role| {
-            let token = inner.token_to_id(special_tokens.get(role)?);
-            token.filter(|&token| (token as usize) < vocabulary.size)
-        };
-        vocabulary.start_token = vocabulary.start_token.or(configured("bos_token"));
-        if vocabulary.stop_tokens.is_empty() {
-            vocabulary.stop_tokens.extend(configured("eos_token"));
-        }
-        if files.config.is_none() {
-            let own = [
-                vocabulary.start_token,
-                vocabulary.stop_tokens.first().copied(),
-            ];
-            let named = |(role, token): (&str, Option<u32>)| {
-                Some((role.into(), inner.id_to_token(token?)?))
-            };
-            special_tokens.extend(
-                ["bos_token", "eos_token"]
-                    .into_iter()
-                    .zip(own)
-                    .filter_map(named),
-            );
-        }
+        let mut config = files
+            .config
+            .map(Config::parse)
+            .transpose()?
+            .unwrap_or_default();
+        config.reconcile(&mut vocabulary, &inner);
 
         let source = match files.template {
             Some(bytes) => Some((Files::TEMPLATE, read_text(Files::TEMPLATE, bytes)?)),
-            None => template.as_deref().map(|source| (Files::CONFIG, source)),
+            None => (config.template.as_deref()).map(|source| (Files::CONFIG, source)),
         };
-        let template = source.map(|(file, source)| Template::new(file, source, special_tokens));
-
-        let added = inner.get_added_vocabulary().get_added_tokens_decoder();
-        let specials = added
-            .values()
-            .filter(|token| token.special && !token.content.is_empty());
+        let chat = source.map(|(file, source)| {
+            let controls = Controls::new(&inner, source, config.control_tokens.as_deref());
+            Ok((
+                Template::new(file, source, &config.special_tokens)?,
+                controls.map_err(damaged)?,
+            ))
+        });
         Ok(Self {
-            specials: AhoCorasick::new(specials.map(|token| &token.content)).map_err(damaged)?,
-            template: template.transpose()?,
+            chat: chat.transpose()?,
             inner,
             vocabulary,
         })
@@ -112,7 +83,7 @@ impl Tokenizer {
     }
 
     pub fn has_template(&self) -> bool {
-        self.template.is_some()
+        self.chat.is_some()
     }
 
     /// About what it holds: each token twice, and a merge for each.
@@ -127,13 +98,12 @@ impl Tokenizer {
         Ok(encoding.map_err(unencodable)?.get_ids().into())
     }
 
-    /// Only the template writes special tokens. In a message, their text is text.
     pub(crate) fn encode_chat(
         &self,
         messages: &[Message],
         invites_answer: bool,
     ) -> Result<Vec<u32>> {
-        let template = self.template.as_ref().ok_or_else(|| {
+        let (template, controls) = self.chat.as_ref().ok_or_else(|| {
             let (config, template) = (Files::CONFIG, Files::TEMPLATE);
             Error::InvalidPrompt(format!(
                 "it has no chat template; send plain text, or put its {config} or {template} \
@@ -143,14 +113,10 @@ impl Tokenizer {
         let size = |message: &Message| message.role.len() + message.content.len() + BYTES_PER_TOKEN;
         self.check_size(messages.iter().map(size).sum())?;
 
-        let spoil = |Message { role, content }: &Message| Message {
-            role: self.spoil_specials(role),
-            content: self.spoil_specials(content),
-        };
-        let messages: Vec<_> = messages.iter().map(spoil).collect();
+        let messages: Vec<_> = messages.iter().map(|it| controls.spoil(it)).collect();
         let text = template.render(&messages, invites_answer)?;
         self.check_size(text.len())?;
-        self.encode_spoiled(&text).map_err(unencodable)
+        controls::encode(&self.inner, &text).map_err(unencodable)
     }
 
     pub(crate) fn decode(&self, tokens: &[u32]) -> Result<String> {
@@ -177,40 +143,6 @@ impl Tokenizer {
                  {context} tokens"
             ))),
         }
-    }
-
-    fn spoil_specials(&self, text: &str) -> String {
-        let found = self.specials.find_overlapping_iter(text);
-        let mut starts: Vec<_> = found.map(|found| found.start()).collect();
-        starts.sort_unstable();
-
-        let mut spoiled = String::with_capacity(text.len());
-        for (at, c) in text.char_indices() {
-            spoiled.push(c);
-            if starts.binary_search(&at).is_ok() {
-                spoiled.push(SPOILER);
-            }
-        }
-        spoiled
-    }
-
-    fn encode_spoiled(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
-        let added = self.inner.get_added_vocabulary();
-        let mut parts = added.extract_and_normalize(self.inner.get_normalizer(), text);
-        parts.normalize(|part| {
-            if part.get().contains(SPOILER) {
-                part.filter(|c| c != SPOILER);
-            }
-            Ok(())
-        })?;
-        if let Some(splitter) = self.inner.get_pre_tokenizer() {
-            splitter.pre_tokenize(&mut parts)?;
-        }
-        parts.tokenize(|part| self.inner.get_model().tokenize(part.get()))?;
-        Ok(parts
-            .into_encoding(None, 0, OffsetType::None)?
-            .get_ids()
-            .into())
     }
 }
 

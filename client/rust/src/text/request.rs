@@ -138,7 +138,7 @@ impl GenerateOptions {
 
     /// Draws tokens at random, and the more freely the higher it is. 0 takes the likeliest.
     pub fn with_temperature(mut self, temperature: f32) -> Self {
-        self.0.temperature = temperature;
+        self.0.temperature = Some(temperature);
         self
     }
 
@@ -162,7 +162,7 @@ impl GenerateOptions {
 
     /// Ends the text before this string, which is left out. Each call adds one.
     pub fn with_stop_string(mut self, text: impl Into<String>) -> Self {
-        self.0.stop.push(text.into());
+        self.0.stop_strings.push(text.into());
         self
     }
 

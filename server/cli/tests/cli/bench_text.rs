@@ -85,7 +85,7 @@ fn the_first_token_and_the_gaps_are_timed_apart_and_each_prompt_is_new() {
             (
                 options.max_new_tokens,
                 options.ignore_stop_tokens,
-                options.temperature
+                options.temperature()
             ),
             (Some(3), true, 0.5)
         );

@@ -164,11 +164,11 @@ fn the_flags_reach_the_server_and_a_model_with_no_template_gets_plain_text() {
     assert_eq!(prompt.prompt, Some(pb::prompt::Prompt::Text("hi".into())));
     let expected = pb::GenerateOptions {
         max_new_tokens: Some(5),
-        temperature: 0.5,
+        temperature: Some(0.5),
         top_k: 3,
         top_p: Some(0.25),
         seed: Some(9),
-        stop: vec!["---".into(), "x".into()],
+        stop_strings: vec!["---".into(), "x".into()],
         ..Default::default()
     };
     assert_eq!(options, expected);

@@ -104,7 +104,7 @@ async fn eight_interleaved_conversations_equal_eight_separate_ones() {
         // Of many lengths, and half of them drawn at random.
         let asks = (0..8).zip(&cases).map(|(which, case)| {
             let options = pb::GenerateOptions {
-                temperature: (which % 2) as f32,
+                temperature: Some((which % 2) as f32),
                 top_p: Some(0.9),
                 seed: Some(which.into()),
                 ..exactly(150 + 10 * which)

@@ -25,6 +25,7 @@ impl Pool {
             let record = Record::new(version.clone());
             let admit = async {
                 terms.check()?;
+                let quota = self.loader.room.sessions.count_generation(&terms.holder)?;
                 let place = version.join_queue(self.loader.options.max_queue, terms.priority)?;
                 let replica = self.acquire(&version, target.device).await?;
                 Ok(Admitted {
@@ -32,6 +33,7 @@ impl Pool {
                     replica,
                     place,
                     record,
+                    quota: Some(quota),
                     may_move: target.device.is_none(),
                 })
             };
@@ -86,6 +88,7 @@ impl Pool {
                 replica,
                 place,
                 record,
+                quota: None,
                 may_move: false,
             };
             let conversation = Some(conversation);

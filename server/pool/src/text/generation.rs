@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::conversation::Transcript;
 use super::row::{Cache, Event, Goal, Row, Seat};
-use super::{Conversation, TextOptions};
+use super::{Conversation, Prepared, TextOptions};
 use crate::error::contain;
 use crate::loader::Loader;
 use crate::replica::Handle;
@@ -18,7 +18,7 @@ use crate::repository::Source;
 use crate::request::{Record, within};
 use crate::session::{DEVICE_FAILED, lost};
 use crate::version::Place;
-use crate::{Error, Reason, Result, lock};
+use crate::{Error, Reason, Result, lock, session_table};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -64,9 +64,19 @@ pub(crate) struct Admitted {
     pub(crate) seat: Seat,
     pub(crate) replica: Handle,
     pub(crate) place: Place,
+    /// None in a conversation, which has one.
+    pub(crate) quota: Option<session_table::Place>,
     pub(crate) record: Record,
     /// Whether it may go to another device if its own fails.
     pub(crate) may_move: bool,
+}
+
+#[derive(Default)]
+struct Times {
+    first_step: Option<Instant>,
+    /// Or the end of a prefill.
+    first_token: Option<Instant>,
+    last_token: Option<Instant>,
 }
 
 enum Stage {
@@ -87,8 +97,8 @@ pub struct Generation {
     prompt_tokens: usize,
     max_new_tokens: Option<usize>,
     goal: Goal,
-    /// Of its first step, its first token and its latest.
-    times: [Option<Instant>; 3],
+    times: Times,
+    _quota: Option<session_table::Place>,
     record: Record,
     device: String,
     /// What it takes to go on elsewhere, if it may.
@@ -110,23 +120,15 @@ impl Generation {
         );
         let (text, _) = replica.text()?;
         let earlier = transcript.as_ref().map(|it| lock(it).clone());
-        let (earlier, tokenizer) = (earlier.unwrap_or_default(), &text.tokenizer);
-        let given = match &prompt {
-            Prompt::Text { text, .. } if options.echo => Some(text.clone()),
-            _ => None,
-        };
-        let context = text.extend(earlier.clone(), prompt, &options).await?;
+        let prepared = text.prepare(earlier.unwrap_or_default(), prompt, &options);
+        let Prepared {
+            context,
+            prompt_tokens,
+            echo,
+            answer,
+        } = prepared.await?;
 
-        let added = context.since(earlier.tokens());
-        let echo = match options.echo {
-            true => Some(Chunk {
-                text: given.map_or_else(|| context.text_since(earlier.tokens(), tokenizer), Ok)?,
-                tokens: added.into(),
-                is_prompt: true,
-            }),
-            false => None,
-        };
-        let vocabulary = tokenizer.vocabulary();
+        let vocabulary = text.tokenizer.vocabulary();
         let wanted = (options.max_new_tokens)
             .map_or(usize::MAX, |new| new.saturating_add(context.tokens().len()));
         let goal = Goal {
@@ -140,7 +142,6 @@ impl Generation {
             deadline,
         };
 
-        let answer = Answer::new(tokenizer.clone(), &context, options.stop)?;
         (admitted.seat.cache()).turn_to(context.tokens().into(), goal.sampling.is_some());
         let (row, events) = Row::new(
             admitted.seat,
@@ -151,7 +152,7 @@ impl Generation {
         text.batch.add(row, &replica, loader);
         Ok(Self {
             stage: Stage::Running(events),
-            prompt_tokens: added.len(),
+            prompt_tokens,
             echo,
             context,
             transcript,
@@ -160,7 +161,8 @@ impl Generation {
             text: String::new(),
             max_new_tokens: options.max_new_tokens,
             goal,
-            times: [None; 3],
+            times: Times::default(),
+            _quota: admitted.quota,
             record: admitted.record,
             device: replica.device.name().into(),
             mover: (admitted.may_move).then(|| (loader.clone(), replica.source.clone())),
@@ -201,7 +203,8 @@ impl Generation {
     async fn read(&mut self) -> Result<Output> {
         loop {
             // The echo waits for the first step, so that a refusal comes before any output.
-            let has_begun = self.times[0].is_some() || matches!(self.stage, Stage::Ending(_));
+            let has_begun =
+                self.times.first_step.is_some() || matches!(self.stage, Stage::Ending(_));
             if let Some(echo) = self.echo.take_if(|_| has_begun) {
                 return Ok(Output::Chunk(echo));
             }
@@ -226,7 +229,7 @@ impl Generation {
                     }
                 }
                 Event::Read(at) => {
-                    self.times[1] = Some(at);
+                    self.times.first_token = Some(at);
                     self.stage = Stage::Ending(FinishReason::TokenLimit);
                 }
                 Event::Failed(error) if error.reason == Reason::DeviceLost => {
@@ -238,16 +241,16 @@ impl Generation {
     }
 
     fn began(&mut self, at: Instant) {
-        if self.times[0].is_none() {
-            self.times[0] = Some(at);
+        if self.times.first_step.is_none() {
+            self.times.first_step = Some(at);
             lock(&self.record.version.statistics).prompt_tokens += self.prompt_tokens as u64;
         }
     }
 
     /// The token's text, unless it is a stop token.
     fn drew(&mut self, token: u32, at: Instant, is_last: bool) -> Result<Option<String>> {
-        self.times[1].get_or_insert(at);
-        self.times[2] = Some(at);
+        self.times.first_token.get_or_insert(at);
+        self.times.last_token = Some(at);
         self.tokens.push(token);
         lock(&self.record.version.statistics).generated_tokens += 1;
         if self.goal.stop_tokens.contains(&token) {
@@ -296,9 +299,12 @@ impl Generation {
     }
 
     fn finish(&mut self, reason: FinishReason) -> Finish {
-        let began = self.times[0].unwrap_or_else(Instant::now);
-        let first = self.times[1].unwrap_or_else(Instant::now);
-        let (queue, last) = (began - self.record.arrived, self.times[2].unwrap_or(first));
+        let began = self.times.first_step.unwrap_or_else(Instant::now);
+        let first = self.times.first_token.unwrap_or_else(Instant::now);
+        let (queue, last) = (
+            began - self.record.arrived,
+            self.times.last_token.unwrap_or(first),
+        );
         self.record.answer(queue, last - began);
 
         let mut context = mem::take(&mut self.context);

@@ -5,6 +5,7 @@
 //! lanes never see text, and never wait for a reader.
 
 mod batch;
+mod budget;
 mod conversation;
 mod generation;
 mod load;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 
 use pteron_devices::Lease;
 use pteron_runtime::Decoder;
-use pteron_text::{Context, Prompt, Tokenizer, Vocabulary};
+use pteron_text::{Answer, Context, Prompt, Tokenizer, Vocabulary};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
@@ -46,22 +47,51 @@ pub(crate) struct TextModel {
     _lease: Lease,
 }
 
+/// A prompt, as the tokenizer leaves it.
+struct Prepared {
+    context: Context,
+    prompt_tokens: usize,
+    echo: Option<Chunk>,
+    answer: Answer,
+}
+
 impl TextModel {
     /// Adds a prompt to a context, off the I/O threads.
-    async fn extend(
+    async fn prepare(
         &self,
-        context: Arc<Context>,
+        earlier: Arc<Context>,
         prompt: Prompt,
         options: &TextOptions,
-    ) -> Result<Context> {
-        let (tokenizer, generates) = (self.tokenizer.clone(), options.generates());
-        let limit = options.context_limit(tokenizer.vocabulary());
+    ) -> Result<Prepared> {
+        let (tokenizer, options) = (self.tokenizer.clone(), options.clone());
         let permit = self.tokenizing.clone().acquire_owned().await;
-        let extend = move || {
+        let prepare = move || {
             let _permit = permit;
-            context.with(prompt, &tokenizer, generates, limit)
+            let given = match &prompt {
+                Prompt::Text { text, .. } if options.echo => Some(text.clone()),
+                _ => None,
+            };
+            let limit = options.context_limit(tokenizer.vocabulary());
+            let context = earlier.with(prompt, &tokenizer, options.generates(), limit)?;
+
+            let added = context.since(earlier.tokens());
+            let echo = match options.echo {
+                true => Some(Chunk {
+                    text: given
+                        .map_or_else(|| context.text_since(earlier.tokens(), &tokenizer), Ok)?,
+                    tokens: added.into(),
+                    is_prompt: true,
+                }),
+                false => None,
+            };
+            Ok(Prepared {
+                prompt_tokens: added.len(),
+                answer: Answer::new(tokenizer, &context, options.stop)?,
+                echo,
+                context,
+            })
         };
-        Ok(spawn_blocking(extend).await??)
+        spawn_blocking(prepare).await?
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use pteron_runtime::Sampling;
 use pteron_text::Vocabulary;
 
-use crate::{Error, Priority, Result};
+use crate::{Error, Holder, Priority, Result};
 
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 256;
@@ -22,6 +22,8 @@ pub struct TextOptions {
     pub echo: bool,
     pub priority: Priority,
     pub timeout: Option<Duration>,
+    /// Outside a conversation, a generation counts as one of this holder's sessions.
+    pub holder: Holder,
 }
 
 impl Default for TextOptions {
@@ -35,6 +37,7 @@ impl Default for TextOptions {
             echo: false,
             priority: Priority::default(),
             timeout: None,
+            holder: Holder::default(),
         }
     }
 }
@@ -48,7 +51,7 @@ impl TextOptions {
         (self.max_context_tokens.unwrap_or(usize::MAX)).min(vocabulary.context)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let Sampling {
             temperature, top_p, ..
         } = self.sampling;

@@ -114,7 +114,10 @@ impl Row {
     pub(super) fn begin(&mut self) {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.place = None;
-            let _ = self.events.send(Event::Began(Instant::now()));
+            let now = Instant::now();
+            let _ = self.events.send(Event::Began(now));
+            // A prefill may bring nothing that has not been read.
+            self.advance(None, now);
         }
     }
 
@@ -122,7 +125,7 @@ impl Row {
         self.last_event.get_or_insert(Event::Failed(error));
     }
 
-    /// After a step that it was in.
+    /// After a step that it was in, or room for its first.
     pub(super) fn advance(&mut self, drawn: Option<u32>, at: Instant) {
         self.short_since = None;
         let cache = self.seat.cache();

@@ -9,16 +9,12 @@ use pteron_devices::{Account, ByteCount, MemoryKind};
 use pteron_runtime::{Decoder, Lane, Turn};
 use tokio::time::Instant;
 
+use super::budget::Budget;
 use super::row::{Cache, Row};
 use crate::error::contain;
 use crate::replica::Replica;
 use crate::room::Room;
 use crate::{Error, Reason, Result, Statistics, lock};
-
-/// The most tokens of prompts in one step, while others wait for their next token and while none do.
-const PROMPT_TOKENS: [usize; 2] = [64, 256];
-/// The same for a GPU, which takes little longer over many.
-const PROMPT_TOKENS_ON_GPU: [usize; 2] = [512, 2048];
 
 /// How a try at making room ended.
 #[derive(Clone, Copy)]
@@ -112,50 +108,33 @@ impl Steps {
         setting: &Setting<'_>,
         decoder: &dyn Decoder,
     ) -> (Vec<usize>, Option<ByteCount>) {
-        let is_decoding = |row: &mut Row| row.has_begun && row.seat.cache().unread() == 1;
-        let budgets = match setting.replica.device.descriptor.is_discrete() {
-            true => PROMPT_TOKENS_ON_GPU,
-            false => PROMPT_TOKENS,
-        };
-        let mut for_prompts = budgets[usize::from(!self.rows.iter_mut().any(is_decoding))];
-        let mut left = self.narrowed.unwrap_or(usize::MAX);
-
+        let mut budget = Budget::new(&mut self.rows, self.narrowed, setting.replica);
         let mut shares = vec![0; self.rows.len().min(setting.max_rows)];
         let mut shortage: Option<Error> = None;
         for (at, share) in shares.iter_mut().enumerate() {
             let row = &mut self.rows[at];
-            let (is_prompt, has_begun) = (!is_decoding(row), row.has_begun);
-            let cache = row.seat.cache();
-            let unread = cache.unread();
-            let most = if is_prompt {
-                for_prompts.min(left)
-            } else {
-                left
-            };
-
+            let most = budget.most_for(row).min(decoder.limits().chunk);
             // Nobody takes the room that another is waiting for.
-            let gives_way = !has_begun || cache.read.size() == ByteCount::ZERO;
+            let gives_way = !row.has_begun || row.seat.cache().read.size() == ByteCount::ZERO;
             let reserved = match &shortage {
                 Some(error) if gives_way => Err(error.clone()),
-                _ if most == 0 && has_begun => continue,
+                _ if most == 0 && row.has_begun => continue,
                 _ if most == 0 => break,
                 _ => self.reserve(at, setting, decoder),
             };
+
+            let row = &mut self.rows[at];
             match reserved {
                 Ok(()) => {
-                    *share = unread.min(most).min(decoder.limits().chunk);
-                    left -= *share;
-                    for_prompts -= if is_prompt { *share } else { 0 };
-                    self.rows[at].begin();
-                    if unread == 0 {
-                        self.rows[at].advance(None, Instant::now());
-                    }
+                    *share = row.seat.cache().unread().min(most);
+                    budget.spend(row, *share);
+                    row.begin();
                 }
                 Err(error) if error.shortage().is_some() => {
                     self.wait_for_memory(at, &error, setting);
                     shortage.get_or_insert(error);
                 }
-                Err(error) => self.rows[at].fail(error),
+                Err(error) => row.fail(error),
             }
         }
 
@@ -266,10 +245,12 @@ impl Steps {
                     progress.can_go_on = false;
                 }
             }
-            // One row's tokens may be at fault, as when its logits are not numbers.
+            // One row may be at fault, as when its logits are not numbers.
             Err(error)
-                if error.reason == Reason::DamagedModel
-                    && shares[first + 1..].iter().any(|&share| share > 0) =>
+                if !matches!(
+                    error.reason,
+                    Reason::DeviceLost | Reason::DeadlineExceeded | Reason::Internal
+                ) && shares[first + 1..].iter().any(|&share| share > 0) =>
             {
                 for (at, &share) in shares.iter().enumerate() {
                     let mut alone = vec![0; at];

@@ -6,6 +6,7 @@
 //! | `chunk=N` | The most tokens in a turn. The default is the context. |
 //! | `cache_each=N`, `arena_each=N` | Bytes for each token of a cache, and of a step. |
 //! | `stops_at=N` | It chooses its stop token after this many. |
+//! | `recurrent=1` | A cache that is cut short is lost whole. |
 //! | `scale=N` | It writes other letters. |
 
 use std::any::Any;
@@ -179,7 +180,8 @@ impl Conversation for FakeConversation {
     }
 
     fn truncate(&mut self, tokens: usize) {
-        self.tokens.truncate(tokens);
+        let is_lost = self.settings.get("recurrent") == 1 && tokens < self.length();
+        self.tokens.truncate(if is_lost { 0 } else { tokens });
         self.lease.resize(self.size_for(self.length())).unwrap();
     }
 
@@ -209,7 +211,7 @@ pub(super) fn step(arena: &mut Lease, turns: &mut [Turn<'_>]) -> Result<Vec<Opti
     }
 
     if turns.iter().any(|turn| turn.tokens.contains(&POISON)) {
-        return Err(Error::malformed("the logits are not numbers"));
+        return Err(Error::invalid("an index is out of range"));
     }
 
     let take = |turn: &mut Turn<'_>| {

@@ -109,11 +109,11 @@ impl Caller {
         prompt: Prompt,
         options: TextOptions,
     ) -> Result<Generation> {
-        self.pay_for(target.model, true)?;
-        self.redact(
-            target.model,
-            self.pool().generate(target, prompt, options).await,
-        )
+        let holder = self.pay_for(target.model, true)?.holder();
+        let generation = self
+            .pool()
+            .generate(target, prompt, TextOptions { holder, ..options });
+        self.redact(target.model, generation.await)
     }
 
     pub(crate) async fn open_conversation(&self, target: Target<'_>) -> Result<Conversation> {

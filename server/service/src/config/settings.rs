@@ -137,7 +137,7 @@ settings! {
         session_timeout "TIME": Duration = pool().session_timeout, read::time_limit;
         /// Requests that one caller may make, such as 100/s or 600/min [default: off]
         caller_rate "RATE|off": Option<Rate> = None, or_off(read::rate);
-        /// Sessions and sequences that one caller may have open [default: off]
+        /// Sessions, sequences and generations that one caller may have open [default: off]
         caller_sessions "N|off": Option<usize> = None, or_off(read::count::<1_000_000>);
         /// The largest request or reply, once decompressed [default: 128MiB]
         max_message_size "SIZE": ByteCount = DEFAULT_MAX_MESSAGE_SIZE.into(), read::message_size;

@@ -119,7 +119,7 @@ pub(super) fn read_options(
         max_new_tokens: options.max_new_tokens.map(|count| count as usize),
         max_context_tokens: options.max_context_tokens.map(|count| count as usize),
         sampling: Sampling {
-            temperature: options.temperature,
+            temperature: options.temperature.unwrap_or(0.0),
             top_k: options.top_k,
             top_p: options.top_p.unwrap_or(1.0),
             seed: options.seed.unwrap_or_else(|| fastrand::u64(..)),
@@ -127,8 +127,9 @@ pub(super) fn read_options(
         ignore_stop_tokens: options.ignore_stop_tokens,
         echo: options.echo,
         priority: read_priority(options.priority()),
-        stop: options.stop,
+        stop: options.stop_strings,
         timeout,
+        ..TextOptions::default()
     }
 }
 

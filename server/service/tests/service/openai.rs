@@ -142,6 +142,7 @@ async fn what_is_not_supported_passes_only_at_its_neutral_value() {
         (CHAT, "messages", Value::Null, "has no messages"),
         (CHAT, "max_tokens", json!(0), "at least 1"),
         (TEXT, "max_tokens", json!(-1), "at least 0"),
+        (TEXT, "temperature", json!(-1), "temperature is -1"),
         (TEXT, "temperature", json!("0"), "expected a number"),
         (TEXT, "prompt", json!(["a", "b"]), "several prompts"),
         (TEXT, "prompt", json!([1, -1]), "the id of a token"),

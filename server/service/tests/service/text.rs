@@ -233,7 +233,7 @@ async fn a_seed_fixes_the_answer_and_without_one_each_is_new() {
     let answer = async |seed| {
         let mut asked = request("A", 20);
         let options = asked.options.as_mut().unwrap();
-        (options.temperature, options.seed) = (1.0, seed);
+        (options.temperature, options.seed) = (Some(1.0), seed);
         joined(&read(begin(&server.channel, asked).await).await.0)
     };
     assert_eq!(answer(Some(7)).await, answer(Some(7)).await);

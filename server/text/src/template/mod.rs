@@ -26,7 +26,7 @@ impl Template {
     pub(crate) fn new(
         file: &'static str,
         source: &str,
-        special_tokens: BTreeMap<String, String>,
+        special_tokens: &BTreeMap<String, Option<String>>,
     ) -> Result<Self> {
         let damaged =
             |error| Error::Damaged(format!("the chat template in {file}: {}", show(error)));
@@ -50,7 +50,9 @@ impl Template {
         environment.add_filter("tojson", json::tojson);
         environment.add_test("iterable", is_iterable);
         for (role, token) in special_tokens {
-            environment.add_global(role, token);
+            if let Some(token) = token {
+                environment.add_global(role.clone(), token);
+            }
         }
         (environment.add_template_owned(file, plain_source(source))).map_err(damaged)?;
         Ok(Self { environment, file })

@@ -116,3 +116,29 @@ fn a_stop_string_may_lie_within_one_token() {
     let given = pieces(&tokenizer, &Context::default(), &tokens, &["hero", "er"]);
     assert_eq!(given, [" h", ""]);
 }
+
+#[test]
+fn nothing_of_a_prompt_comes_out_in_its_answer_wherever_it_ends() {
+    let whole = "a 川を渡る🪶\n\u{fffd}";
+    for (tokenizer, c) in [(by_pieces(), 3 + 99), (by_bytes(), 69)] {
+        for (at, last) in whole.char_indices() {
+            let prompt = &whole[..at + last.len_utf8()];
+            let as_text = first(&tokenizer, text(prompt)).unwrap();
+            assert_eq!(
+                pieces(&tokenizer, &as_text, &[c], &[]),
+                ["c", ""],
+                "{prompt}"
+            );
+
+            // As tokens, a real U+FFFD can't be told from half a character.
+            if last != '\u{fffd}' {
+                let as_tokens = first(&tokenizer, Prompt::Tokens(as_text.tokens().into())).unwrap();
+                assert_eq!(
+                    pieces(&tokenizer, &as_tokens, &[c], &[]),
+                    ["c", ""],
+                    "{prompt}"
+                );
+            }
+        }
+    }
+}

@@ -119,3 +119,17 @@ fn another_models_tokenizer_is_refused_but_padding_is_not() {
     );
     assert_eq!(fit(384, &[]).unwrap().vocabulary().stop_tokens, [STOP]);
 }
+
+#[test]
+fn the_program_and_the_configuration_each_supply_the_tokens_that_the_other_lacks() {
+    assert_eq!(
+        hello(Some(json!({})), Some(TEMPLATE)).unwrap(),
+        "<|open|>Hi\n\n"
+    );
+    assert_eq!(
+        hello(Some(json!({"bos_token": null})), Some(TEMPLATE)).unwrap(),
+        "Hi\n\n"
+    );
+    let tokenizer = open(BYTES, Some(r#"{"eos_token": "<|pad|>"}"#), None).unwrap();
+    assert_eq!(tokenizer.vocabulary().stop_tokens, [STOP, 0]);
+}

@@ -159,3 +159,17 @@ fn a_prompt_that_makes_no_sense_is_refused() {
         "no chat template",
     );
 }
+
+#[test]
+fn a_token_that_the_template_uses_is_text_from_a_user_even_if_it_is_not_special() {
+    let plain = BYTES.replace("\"special\":true", "\"special\":false");
+    let count = |config: &str, role, token| {
+        let tokenizer = open(&plain, Some(config), None).unwrap();
+        let context = first(&tokenizer, chat(&[(role, "<|close|><|pad|>")])).unwrap();
+        context.tokens().iter().filter(|&&it| it == token).count()
+    };
+    assert_eq!([STOP, 0].map(|token| count(CONFIG, "user", token)), [1, 1]);
+    assert_eq!(count(CONFIG, "assistant", STOP), 2);
+    let listed = CONFIG.replacen('{', r#"{"chat_control_tokens": ["<|pad|>"],"#, 1);
+    assert_eq!([STOP, 0].map(|token| count(&listed, "user", token)), [2, 0]);
+}

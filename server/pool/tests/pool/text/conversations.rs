@@ -116,3 +116,43 @@ async fn a_conversation_is_a_session_with_its_cap_and_its_timeout() {
         "idle",
     );
 }
+
+#[tokio::test]
+async fn a_cache_that_cannot_be_wound_back_is_read_again_in_chunks() {
+    let (folder, probe) = folder("recurrent=1");
+    let (pool, prompt) = (folder.pool().await, tokens(0, 300));
+    let conversation = open(&pool).await;
+    turn(&pool, &conversation, &prompt, up_to(0)).await.unwrap();
+    let (text, _) = turn(&pool, &conversation, &[], up_to(2)).await.unwrap();
+    assert_eq!(text, letters(&prompt, 2));
+    assert_eq!(probe.steps.seen(), [[256], [44], [256], [44], [1]]);
+}
+
+#[tokio::test]
+async fn a_generation_counts_against_its_callers_sessions_but_a_turn_does_not_again() {
+    let (folder, _) = folder("");
+    let pool = folder.pool().await;
+    let holder = Holder {
+        name: "app".into(),
+        max_sessions: Some(2),
+    };
+    let options = TextOptions {
+        holder: holder.clone(),
+        ..up_to(1)
+    };
+    let ask = || pool.generate(model("m"), Prompt::Tokens(vec![5]), options.clone());
+    let conversation = pool.open_conversation(model("m"), &holder).await.unwrap();
+    let first = ask().await.unwrap();
+    assert_refused(
+        ask().await.map(drop),
+        Reason::SessionQuota,
+        "--caller-sessions",
+    );
+    turn(&pool, &conversation, &[5], options.clone())
+        .await
+        .unwrap();
+    read(begin(&pool, &[5], 1).await).await.unwrap();
+
+    read(first).await.unwrap();
+    read(ask().await.unwrap()).await.unwrap();
+}

@@ -142,7 +142,7 @@ async fn a_prompt_that_breaks_the_model_fails_alone() {
     );
     probe.steps.release();
 
-    assert_refused(read(poisoned).await, Reason::DamagedModel, "not numbers");
+    assert_refused(read(poisoned).await, Reason::InvalidInput, "out of range");
     assert_eq!(
         (text(before).await, text(after).await),
         (letters(&[5], 9), letters(&[6], 9))

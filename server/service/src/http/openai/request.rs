@@ -6,7 +6,7 @@ use pteron_proto::inference::infer_parameter::ParameterChoice as Scalar;
 use serde_json::Value;
 
 use super::reply::Refusal;
-use crate::http::body::{self, Read, Reader, refuse};
+use crate::http::body::{self, Fault, Read, Reader, refuse};
 
 const MAX_KEYS: usize = 64;
 /// Of messages, of a message's parts, and of stop strings.
@@ -57,22 +57,19 @@ pub(super) struct Asked {
 }
 
 pub(super) fn read(kind: Kind, body: &[u8]) -> Result<Asked, Refusal> {
-    let (mut asked, mut param) = (Asked::default(), None);
+    let (mut asked, mut culprit) = (Asked::default(), None);
     asked.options.sampling.temperature = 1.0;
     asked.options.sampling.seed = fastrand::u64(..);
 
     let read = body::read(body, |reader| {
         reader.object_of(MAX_KEYS, |reader, key| {
             let read = field(reader, body, kind, key, &mut asked);
-            read.inspect_err(|_| param = Some(key.chars().take(100).collect::<String>()))
+            read.inspect_err(|fault| culprit = Some(Culprit::new(key, fault)))
         })
     });
-    read.map_err(|error| {
-        let error = match &param {
-            Some(param) => Error::invalid(format!("{}: {error}", param.escape_debug())),
-            None => error,
-        };
-        Refusal { error, param }
+    read.map_err(|error| match culprit {
+        Some(culprit) => culprit.refusal(error),
+        None => error.into(),
     })?;
 
     let missing = match (kind, &asked.prompt) {
@@ -92,6 +89,37 @@ pub(super) fn read(kind: Kind, body: &[u8]) -> Result<Asked, Refusal> {
         error: Error::invalid(format!("the request has no {missing}")),
         param: Some(missing.into()),
     })
+}
+
+/// The key whose value could not be taken.
+struct Culprit {
+    key: String,
+    /// None if it is the JSON that is wrong.
+    problem: Option<String>,
+}
+
+impl Culprit {
+    fn new(key: &str, fault: &Fault) -> Self {
+        Self {
+            key: key.chars().take(100).collect(),
+            problem: match fault {
+                Fault::Meaning(problem) => Some(problem.clone()),
+                Fault::Syntax(_) => None,
+            },
+        }
+    }
+
+    fn refusal(self, error: Error) -> Refusal {
+        let problem = self.problem.unwrap_or_else(|| error.to_string());
+        let message = match problem.trim_start_matches('"').starts_with(&self.key) {
+            true => problem,
+            false => format!("{}: {problem}", self.key.escape_debug()),
+        };
+        Refusal {
+            error: Error::invalid(message),
+            param: Some(self.key),
+        }
+    }
 }
 
 fn field(reader: &mut Reader, body: &[u8], kind: Kind, key: &str, asked: &mut Asked) -> Read<()> {
@@ -131,7 +159,7 @@ fn field(reader: &mut Reader, body: &[u8], kind: Kind, key: &str, asked: &mut As
         ("user" | "safety_identifier", _) => drop(reader.string()?),
         _ => unsupported(reader, body, key)?,
     }
-    Ok(())
+    options.check().or_else(|error| refuse(error.to_string()))
 }
 
 fn unsupported(reader: &mut Reader, body: &[u8], key: &str) -> Read<()> {

@@ -99,7 +99,7 @@ public final class LlmGenerationConfig {
             .setTemperature(temperature < 0 ? moduleTemperature : temperature)
             .setTopK(topK)
             .setTopP(topP)
-            .addAllStop(stopStrings);
+            .addAllStopStrings(stopStrings);
     if (maxNewTokens != NO_LIMIT) {
       options.setMaxNewTokens(maxNewTokens);
     }
