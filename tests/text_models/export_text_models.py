@@ -15,12 +15,13 @@ import torch
 import transformers
 from executorch.runtime import Runtime
 
-HERE = Path(__file__).parent
-sys.path += [str(HERE.parent / "fixtures"), str(HERE.parent.parent / "models")]
+sys.path.append(str(Path(__file__).parent.parent / "fixtures"))
+sys.path.append(str(Path(__file__).parent.parent.parent / "models"))
 
 from export_text import FOUR_BITS, export_llama
 from fixture import Call, write_case
 
+HERE = Path(__file__).parent
 VOCABULARY, CONTEXT, CHUNK, NEW_TOKENS = 320, 320, 64, 64
 START, STOP = 1, 2
 
@@ -100,7 +101,9 @@ def random_model(seed: int) -> transformers.LlamaForCausalLM:
         if weight.dim() == 1:
             weight.uniform_(0.7, 1.3)
         else:
-            weight.normal_(0, {"model.embed_tokens.weight": 1, "lm_head.weight": 0.5}.get(name, 0.16))
+            weight.normal_(
+                0, {"model.embed_tokens.weight": 1, "lm_head.weight": 0.5}.get(name, 0.16)
+            )
     return model
 
 
@@ -119,7 +122,7 @@ def greedy(model: transformers.LlamaForCausalLM, prompt: list[int]) -> list[int]
 
 
 def choose_model(prompts: list[list[int]]) -> tuple[transformers.LlamaForCausalLM, list[list[int]]]:
-    """The first seed with no close choice, whose last answer stops midway and whose first doesn't."""
+    """The first seed with no close choice, whose last answer stops midway but not its first."""
     for seed in range(1000):
         model = random_model(seed)
         last = greedy(model, prompts[-1])
