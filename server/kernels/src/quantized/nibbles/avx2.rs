@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytemuck::cast;
 
-use super::{BLOCK, BLOCK_SIZE, Block, PANEL, Product, Sums, Tile};
+use super::{BLOCK, BLOCK_SIZE, Block, Line, PANEL, Product, Sums, Tile};
 
 #[target_feature(enable = "avx2")]
 pub(super) fn arrange(bytes: &[[i8; BLOCK]], blocks: &mut [Block]) {
@@ -43,7 +43,7 @@ fn sum<const HEIGHT: usize>(tile: &Tile, out: &mut Sums) {
     let (mut ahead, pace) = tile.ahead;
     let Range { start: mut b, end } = tile.panel.as_ptr_range();
     let mut a = tile.rows[2..].as_ptr().cast::<i32>();
-    out[..HEIGHT].fill([0.0; PANEL]);
+    out[..HEIGHT].fill(Line::default());
 
     // SAFETY: the panel is whole groups, and each row has as many blocks as the panel. A prefetch
     // never faults.
@@ -65,23 +65,25 @@ fn sum<const HEIGHT: usize>(tile: &Tile, out: &mut Sums) {
                 for r in 0..HEIGHT {
                     sums[r] = [word(r, 8); 2];
                 }
-                for step in 0..4 {
-                    let mut packed = [ones; 2];
-                    for v in 0..2 {
-                        packed[v] = _mm256_loadu_si256(b.add(64 * step + 32 * v).cast());
-                    }
-                    for half in 0..2 {
-                        let weights = [0, 1].map(|v| _mm256_and_si256(packed[v], nibbles));
+                // The compiler would leave a loop of this size rolled, with its sums in memory.
+                macro_rules! unrolled {
+                    ($($quad:literal)*) => {$(
+                        let mut weights = [ones; 2];
+                        for v in 0..2 {
+                            let packed = _mm256_loadu_si256(b.add($quad / 2 * 64 + 32 * v).cast());
+                            let shifted = _mm256_srli_epi16::<{ $quad % 2 * 4 }>(packed);
+                            weights[v] = _mm256_and_si256(shifted, nibbles);
+                        }
                         for r in 0..HEIGHT {
-                            let quad = word(r, 2 * step + half);
+                            let quad = word(r, $quad);
                             for v in 0..2 {
                                 let products = _mm256_maddubs_epi16(weights[v], quad);
                                 sums[r][v] = settled(_mm256_add_epi16(sums[r][v], products));
                             }
                         }
-                        packed = [0, 1].map(|v| _mm256_srli_epi16::<4>(packed[v]));
-                    }
+                    )*};
                 }
+                unrolled!(0 1 2 3 4 5 6 7);
 
                 for v in 0..2 {
                     let scale = match tile.scale_size {
@@ -93,11 +95,9 @@ fn sum<const HEIGHT: usize>(tile: &Tile, out: &mut Sums) {
                     };
                     for r in 0..HEIGHT {
                         let exact = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[r][v], ones));
-                        let total = out[r].as_mut_ptr().add(8 * v);
-                        _mm256_storeu_ps(
-                            total,
-                            _mm256_fmadd_ps(exact, scale, _mm256_loadu_ps(total)),
-                        );
+                        // Volatile, since the totals must not take registers from the sums.
+                        let total = out[r].0.as_mut_ptr().cast::<__m256>().add(v);
+                        total.write_volatile(_mm256_fmadd_ps(exact, scale, total.read_volatile()));
                     }
                 }
                 a = a.add(size_of::<Block>() / size_of::<i32>());

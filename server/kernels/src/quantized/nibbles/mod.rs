@@ -253,7 +253,12 @@ struct Tile<'a> {
     ahead: (*const u8, usize),
 }
 
-type Sums = [[f32; PANEL]; TILE_ROWS];
+/// One row's sums for a panel.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+struct Line([f32; PANEL]);
+
+type Sums = [Line; TILE_ROWS];
 
 impl Product<'_> {
     /// # Safety
@@ -307,7 +312,7 @@ impl Product<'_> {
                 };
                 sum(&tile, &mut sums);
                 ahead = ahead.wrapping_add(pace * blocks);
-                for (row, sums) in rows.clone().zip(&mut sums) {
+                for (row, Line(sums)) in rows.clone().zip(&mut sums) {
                     // SAFETY: the caller's contract.
                     unsafe { self.finish(row, panel * PANEL, sums) };
                 }
@@ -357,7 +362,7 @@ impl Product<'_> {
 impl Tile<'_> {
     fn sum(&self, sums: &mut Sums) {
         let head = PANEL * self.scale_size;
-        for (row, sums) in self.rows.chunks_exact(self.pitch).zip(sums) {
+        for (row, Line(sums)) in self.rows.chunks_exact(self.pitch).zip(sums) {
             *sums = [0.0; PANEL];
             let groups = self
                 .panel
