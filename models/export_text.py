@@ -62,7 +62,9 @@ def export_llama(
         "rope_theta": config.rope_parameters["rope_theta"],
         "use_hf_rope": True,
     }
-    stops = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
+    # An instruct model may name the end of a turn only in its settings for generation.
+    named = (source.eos_token_id for source in (config, model.generation_config))
+    stops = sorted({int(x) for ids in named if ids is not None for x in torch.tensor(ids).ravel()})
     constants = {"get_bos_id": config.bos_token_id, "get_eos_ids": stops}
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -99,6 +101,8 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
     if model.config.model_type != "llama" or model.config.rope_parameters["rope_type"] != "default":
         parser.error(f"{args.model} is not a Llama with plain rotary embeddings")
+    if model.config.attention_bias or model.config.mlp_bias:
+        parser.error(f"{args.model} has biases, which this script does not export")
     transformers.AutoTokenizer.from_pretrained(args.model).save_pretrained(args.folder)
     settings = [] if args.f32 else FOUR_BITS
     export_llama(model, args.folder / "model.pte", args.context, min(512, args.context), settings)

@@ -35,6 +35,7 @@ FORMS = {
     "masked": (["model.use_sdpa_with_kv_cache=false", "debug.generate_full_logits=true"], 1e-3),
     "static": (["model.use_sdpa_with_kv_cache=false", "model.enable_dynamic_shape=false"], 1e-3),
     "int8-cache": ([*FOUR_BITS, "model.quantize_kv_cache=true"], 0.5),
+    "window": ([f"model.local_global_attention=[{CHUNK},0]"], 1e-3),
 }
 
 TEMPLATE = (

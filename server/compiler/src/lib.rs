@@ -56,14 +56,16 @@ pub fn compile(
         false => Err(Error::unsupported("batching is off")),
     };
     let context = context.ok_or_else(|| Error::unsupported("no decoder was asked for"));
-    let decoder = context.and_then(|context| {
-        let (graph, sizes) = decoder::run(&prepared, context)?;
-        let graph = passes::finish(&graph)?;
-        Ok((
-            plan::schedule(&graph, target, &mut constants, budget)?,
-            sizes,
-        ))
-    });
+    let decoder = match context.and_then(|context| decoder::run(&prepared, context)) {
+        Ok((graph, sizes)) => {
+            let graph = passes::finish(&graph)?;
+            Ok((
+                plan::schedule(&graph, target, &mut constants, budget)?,
+                sizes,
+            ))
+        }
+        Err(why) => Err(why),
+    };
     Ok(Compiled {
         single,
         decoder,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use memmap2::MmapMut;
 use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View, Workload};
 use pteron_graph::{Error, ErrorKind, Result};
-use pteron_kernels::{Crew, ThreadGroup};
+use pteron_kernels::{Crew, Slab, ThreadGroup};
 use pteron_runtime::{Backend, Costs, Failure, Footprint, Hardware, Memories, Precision};
 use pteron_tensor::Tensor;
 
@@ -89,10 +89,7 @@ impl Backend for Cpu {
     }
 
     fn footprint(&self, plans: &[&Plan], _: &[Tensor]) -> Footprint {
-        let packings = plans
-            .iter()
-            .flat_map(|plan| (plan.steps().iter()).filter_map(|step| Packing::of(plan, step)));
-        let distinct: HashSet<_> = packings.collect();
+        let distinct = packings(plans);
         Footprint {
             own: (distinct.iter().map(Packing::footprint)).fold(0, usize::saturating_add),
             borrowed: read_in_place(plans).into_iter().collect(),
@@ -107,10 +104,12 @@ impl Backend for Cpu {
     ) -> Result<Vec<Kernels>> {
         // One thread, so that a load leaves the other cores to the calls that are running.
         let threads = ThreadGroup::new(1);
+        let mut slab = Slab::new(packings(plans).iter().map(Packing::slab_size).sum());
         let mut packed = HashMap::<_, Arc<Packed>>::new();
         let mut kernel = |plan: &Plan, step: &Step| {
             let weights = Packing::of(plan, step).map(|packing| {
-                let pack = |packing: &Packing| Arc::new(packing.pack(&constants, &threads));
+                let pack =
+                    |packing: &Packing| Arc::new(packing.pack(&constants, &mut slab, &threads));
                 packed.entry(packing).or_insert_with_key(pack).clone()
             });
             steps::Kernel::new(step, weights)
@@ -290,6 +289,17 @@ impl Launch {
             threads,
         })
     }
+}
+
+fn packings(plans: &[&Plan]) -> HashSet<Packing> {
+    let of = |plan: &&Plan| {
+        Vec::from_iter(
+            plan.steps()
+                .iter()
+                .filter_map(|step| Packing::of(plan, step)),
+        )
+    };
+    plans.iter().flat_map(of).collect()
 }
 
 /// The constants that some step reads other than through its packed weights.

@@ -19,6 +19,8 @@ use crate::steps::{self, Binder, Kit};
 use crate::weights::{ALIGNMENT, Weights};
 use crate::work::Work;
 
+const DRIVER_PAGE: usize = 2 << 20;
+
 pub(crate) struct Cuda {
     context: Arc<Context>,
     compiler: Compiler,
@@ -65,6 +67,8 @@ impl Backend for Cuda {
     type Inputs = Vec<u64>;
 
     const RUNS_AHEAD: bool = true;
+    /// Each allocation stalls the device.
+    const BLOCK_PAGES: usize = 4;
 
     fn hardware(&self) -> Hardware {
         let Context {
@@ -233,8 +237,21 @@ impl Backend for Cuda {
         inputs.iter().map(padded_size).sum()
     }
 
-    fn page_table(&self, pages: &mut dyn Iterator<Item = &Block>) -> Option<Tensor> {
-        let addresses: Vec<_> = pages.map(Block::address).collect();
+    /// The driver gives whole pages of its own to all but small blocks.
+    fn block_size(&self, page: usize) -> usize {
+        match page * Self::BLOCK_PAGES {
+            size if size > DRIVER_PAGE / 2 => size.next_multiple_of(DRIVER_PAGE),
+            size => size,
+        }
+    }
+
+    fn allocate_block(&self, page: usize) -> Result<Block> {
+        Block::new(&self.context, self.block_size(page))
+    }
+
+    fn page_table(&self, blocks: &mut dyn Iterator<Item = &Block>, page: usize) -> Option<Tensor> {
+        let pages = |block: &Block| (block.address()..).step_by(page).take(Self::BLOCK_PAGES);
+        let addresses: Vec<_> = blocks.flat_map(pages).collect();
         Some(Tensor::from_vec(vec![addresses.len()], addresses))
     }
 

@@ -1,5 +1,7 @@
 //! Single-threaded arithmetic on slices of equal length. Every function propagates NaN.
 
+use std::ops::Neg;
+
 use crate::epilogue::Activation;
 use crate::simd::{CHAINS, Isa, Vector, dispatch};
 
@@ -113,6 +115,7 @@ unary! {
     tanh => tanh,
     sigmoid => sigmoid,
     sqrt => sqrt,
+    neg => neg,
 }
 
 #[inline(always)]

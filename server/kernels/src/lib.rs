@@ -32,6 +32,7 @@ pub mod quantized;
 mod reduce;
 mod sample;
 mod simd;
+mod slab;
 mod softmax;
 #[cfg(test)]
 mod testing;
@@ -50,6 +51,7 @@ pub use pool::{Pool, PoolKind};
 pub use reduce::{Reduction, reduce};
 pub use sample::Draw;
 pub use simd::instruction_set;
+pub use slab::Slab;
 pub use softmax::{log_softmax, softmax};
 pub use threads::{Crew, ThreadGroup};
 pub use window::{Images, Window};

@@ -81,6 +81,7 @@ impl PagedAttention {
                 q: &q[head * depth..][..own.len() * depth],
                 pages: &pages[first..=first + position / PAGE],
                 keys: position + 1,
+                is_cold: row == 0 || places[row - 1][0] != places[row][0],
                 group,
             };
             // SAFETY: these heads of this row lie in the output, and are this task's alone.
@@ -107,6 +108,8 @@ struct Task<'a> {
     pages: &'a [&'a mut [f32]],
     keys: usize,
     group: usize,
+    /// False if the row before has just read the same pages.
+    is_cold: bool,
 }
 
 type Scores<const H: usize> = [[f32; RUN * PAGE]; H];
@@ -175,9 +178,11 @@ impl Task<'_> {
             let mut sums = [[isa.splat(0.0); V]; H];
             for d in 0..depth {
                 let at = d * PAGE + lane;
-                for line in 0..(V * S::LANES).div_ceil(LINE) {
-                    prefetch(next.as_ptr().wrapping_add(at + line * LINE));
-                    prefetch(values.as_ptr().wrapping_add(at + line * LINE));
+                if self.is_cold {
+                    for line in 0..(V * S::LANES).div_ceil(LINE) {
+                        prefetch(next.as_ptr().wrapping_add(at + line * LINE));
+                        prefetch(values.as_ptr().wrapping_add(at + line * LINE));
+                    }
                 }
                 // SAFETY: the keys are `depth` lines of a page, and the queries were just checked.
                 unsafe {

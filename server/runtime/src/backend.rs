@@ -27,6 +27,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// stage at once, and otherwise looks for a cancellation after each step.
     const RUNS_AHEAD: bool;
 
+    /// How many pages of a conversation's cache are allocated together.
+    const BLOCK_PAGES: usize = 1;
+
     fn hardware(&self) -> Hardware;
 
     fn target(&self, precision: Precision) -> Target;
@@ -85,8 +88,22 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// The device memory that [`Backend::copy_in`] needs.
     fn inputs_size(&self, inputs: &[Tensor]) -> usize;
 
-    /// Where the pages of a decoder's step are, if its kernels need that as a last input.
-    fn page_table(&self, _: &mut dyn Iterator<Item = &Self::Memory>) -> Option<Tensor> {
+    /// What a block of [`Backend::BLOCK_PAGES`] pages of this size takes of the device.
+    fn block_size(&self, page: usize) -> usize {
+        page * Self::BLOCK_PAGES
+    }
+
+    /// Such a block, with any contents.
+    fn allocate_block(&self, page: usize) -> Result<Self::Memory> {
+        self.allocate(self.block_size(page))
+    }
+
+    /// Where each page of a decoder's step is, if its kernels need that as a last input.
+    fn page_table(
+        &self,
+        _blocks: &mut dyn Iterator<Item = &Self::Memory>,
+        _page: usize,
+    ) -> Option<Tensor> {
         None
     }
 
@@ -125,7 +142,7 @@ pub struct Memories<'a, B: Backend> {
     pub inputs: &'a B::Inputs,
     pub arena: &'a mut B::Memory,
     pub state: &'a mut B::Memory,
-    /// Those of all conversations in a decoder's step.
+    /// The blocks of all conversations in a decoder's step.
     pub pages: Vec<&'a mut B::Memory>,
 }
 

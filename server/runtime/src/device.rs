@@ -206,7 +206,8 @@ pub trait Lane {
     /// each turn that has a [`Sampling`](crate::Sampling). All conversations must be of one model.
     ///
     /// A turn's result depends neither on the other turns nor on how its conversation was cut into
-    /// turns. Room that was not reserved is leased here. After an error, every length is as it was.
+    /// turns. Room that was not reserved is leased here. After an error, every conversation is
+    /// [truncated](crate::Conversation::truncate) to the length that it had.
     fn step(
         &mut self,
         _turns: &mut [Turn<'_>],

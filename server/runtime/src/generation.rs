@@ -48,7 +48,8 @@ pub trait Conversation: Any + Send {
     /// Leases room for this many tokens in all. A refusal changes nothing.
     fn reserve(&mut self, tokens: usize) -> Result<()>;
 
-    /// Forgets all but the first tokens, and returns the room that they don't need.
+    /// Forgets all but the first tokens, and returns the room that they don't need. One that
+    /// [runs apart](Decoder::runs_apart) can't go back, and forgets those too.
     fn truncate(&mut self, tokens: usize);
 
     /// What it leases now.

@@ -25,7 +25,7 @@ pub(super) struct Positions<'a> {
 }
 
 impl<'a> Positions<'a> {
-    /// They end at `limit`, or at the first one that the guards don't admit.
+    /// They end at `limit`, or at the first one that the program refuses.
     pub(super) fn of(graph: &'a Graph, limit: usize) -> Result<Self> {
         let Admission::Admitted(symbols) = graph.symbols().admit(&[&[1, 1], &[1]]) else {
             return Err(Error::unsupported("a single token takes another plan"));
@@ -105,21 +105,18 @@ impl<'a> Positions<'a> {
             ));
         };
         let guards = self.graph.symbols();
-        let admit = |(at, &value)| match guards.admit_read(at, symbol, value) {
-            Admission::Admitted(at) => Some(at),
-            _ => None,
-        };
-        self.symbols = self
-            .symbols
-            .drain(..)
-            .zip(&*values)
-            .map_while(admit)
-            .collect();
-        self.sizes.take();
-        match self.symbols.is_empty() {
-            true => Err(Error::unsupported("the first position takes another plan")),
-            false => Ok(()),
+        for (at, &value) in std::mem::take(&mut self.symbols).into_iter().zip(&*values) {
+            match guards.admit_read(at, symbol, value) {
+                Admission::Admitted(at) => self.symbols.push(at),
+                Admission::Refused(_) if self.count() > 0 => break,
+                _ => {
+                    let message = format!("position {} takes another plan", self.count());
+                    return Err(Error::unsupported(message));
+                }
+            }
         }
+        self.sizes.take();
+        Ok(())
     }
 
     /// The result has `limit` elements, of which those past the last position mean nothing.

@@ -204,6 +204,7 @@ fn unary(op: UnaryOp, (from, dtype): (&[u8], DType), into: &mut [u8]) {
             (UnaryOp::Log, _) => return elementwise::log(from, into),
             (UnaryOp::Erf, _) => return elementwise::erf(from, into),
             (UnaryOp::Sqrt, _) => return elementwise::sqrt(from, into),
+            (UnaryOp::Neg, _) => return elementwise::neg(from, into),
             _ => {}
         }
     }

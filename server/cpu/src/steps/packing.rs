@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use pteron_compiler::{Layout, Plan, Step};
 use pteron_graph::{Activations, Op, WeightFormat};
 use pteron_kernels::quantized::{Format, MatrixSpec, NarrowMatrix, NibbleMatrix, QuantizedConv};
-use pteron_kernels::{ConvSpec, PackedConv, PackedMatrix, Strided, ThreadGroup};
+use pteron_kernels::{ConvSpec, PackedConv, PackedMatrix, Slab, Strided, ThreadGroup};
 use pteron_tensor::{DType, Tensor};
 
 use super::contract::conv_spec;
@@ -99,11 +99,20 @@ impl Form {
         }
     }
 
+    /// The part of the footprint that lies in a [`Slab`].
+    pub(super) fn slab_size(&self) -> usize {
+        match self {
+            Self::NibbleMatrix(_) => self.footprint(),
+            _ => 0,
+        }
+    }
+
     /// `weights` is the bytes from the first element on, and the strides.
     pub(super) fn pack(
         self,
         weights: (&[u8], &[usize]),
         scale: Option<&[f32]>,
+        slab: &mut Slab,
         threads: &ThreadGroup,
     ) -> Packed {
         match (self, scale) {
@@ -121,7 +130,7 @@ impl Form {
             }
             (Self::NibbleMatrix(spec), _) => {
                 let scales = scale.unwrap_or_default();
-                Packed::NibbleMatrix(NibbleMatrix::new(spec, strided(weights), scales))
+                Packed::NibbleMatrix(NibbleMatrix::new(spec, strided(weights), scales, slab))
             }
             (Self::QuantizedConv(spec), _) => {
                 let scales = scale.unwrap_or_default();
@@ -211,7 +220,16 @@ impl Packing {
         self.form.footprint()
     }
 
-    pub(crate) fn pack(&self, constants: &[Tensor], threads: &ThreadGroup) -> Packed {
+    pub(crate) fn slab_size(&self) -> usize {
+        self.form.slab_size()
+    }
+
+    pub(crate) fn pack(
+        &self,
+        constants: &[Tensor],
+        slab: &mut Slab,
+        threads: &ThreadGroup,
+    ) -> Packed {
         let bytes = |(constant, layout): &Source| {
             let (tensor, end) = (&constants[*constant], layout.end());
             let size = tensor.dtype().size();
@@ -219,6 +237,6 @@ impl Packing {
         };
         let weights = (bytes(&self.weights), &self.weights.1.strides[..]);
         let scale = self.scale.as_ref().map(bytes).map(elements);
-        self.form.pack(weights, scale, threads)
+        self.form.pack(weights, scale, slab, threads)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use pteron_compiler::BoundStep;
 use pteron_graph::{Activations, Affine, Op, Quantizer, WeightFormat, Window};
+use pteron_kernels::Slab;
 use pteron_kernels::quantized::{self as kernels, Input, NibbleMatrix, Output, QuantizedConv};
 
 use super::contract::{Finish, images, kernel_window, left_rows};
@@ -71,6 +72,7 @@ pub(super) fn contraction(
             None => &form.pack(
                 (memory.read(1), &strides),
                 scaled.then(|| memory.read(2)),
+                &mut Slab::new(form.slab_size()),
                 threads,
             ),
         };

@@ -1,5 +1,7 @@
 //! Draws a token from each row of logits.
 
+use std::cell::LazyCell;
+
 use pteron_tensor::{Scalar, Tensor};
 
 pub(super) fn sample(logits: &Tensor, settings: &Tensor) -> Vec<Scalar> {
@@ -31,11 +33,14 @@ fn draw(logits: &[f64], [temperature, top_k, top_p, chance]: [f64; 4]) -> Option
             .map(|&x| weight(x))
             .sum::<f64>()
     };
-    let mut sorted = logits.to_vec();
-    sorted.sort_by(|a, b| b.total_cmp(a));
+    let sorted = LazyCell::new(|| {
+        let mut sorted = logits.to_vec();
+        sorted.sort_unstable_by(|a, b| b.total_cmp(a));
+        sorted
+    });
 
     let mut least = f64::NEG_INFINITY;
-    if (1..=sorted.len()).contains(&(top_k as usize)) {
+    if (1..=logits.len()).contains(&(top_k as usize)) {
         least = sorted[top_k as usize - 1];
     }
     if top_p < 1.0 {

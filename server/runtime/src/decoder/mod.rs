@@ -46,7 +46,7 @@ impl<B: Backend> Decoder for SharedModel<B> {
 
     fn cache_size(&self, tokens: usize) -> ByteCount {
         match self.runs_apart() {
-            None => paged::size(&self.0, tokens).into(),
+            None => self.0.paged_size(tokens),
             Some(_) => (self.0.state.size() * tokens.min(1)).into(),
         }
     }

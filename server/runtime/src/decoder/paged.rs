@@ -1,4 +1,4 @@
-//! A conversation whose cache grows a page at a time.
+//! A conversation whose cache grows a block of pages at a time.
 
 use std::sync::Arc;
 
@@ -12,25 +12,39 @@ use crate::{Backend, Conversation, allocated, exhausted};
 pub(crate) struct Paged<B: Backend> {
     pub(crate) model: Arc<CompiledModel<B>>,
     pub(crate) length: usize,
-    pub(crate) pages: Vec<B::Memory>,
-    /// For the pages. There is none before the first.
+    /// Each has [`Backend::BLOCK_PAGES`].
+    pub(crate) blocks: Vec<B::Memory>,
+    /// There is none before the first block.
     lease: Option<Lease>,
 }
 
-/// The bytes of the pages for this many tokens.
-pub(super) fn size<B: Backend>(model: &CompiledModel<B>, tokens: usize) -> usize {
-    let floats = model.text().cached.as_ref().map_or(0, |&floats| floats);
-    (tokens.div_ceil(PAGE_TOKENS)).saturating_mul(PAGE_TOKENS * floats * size_of::<f32>())
+impl<B: Backend> CompiledModel<B> {
+    pub(crate) fn page_size(&self) -> usize {
+        let floats = self.text().cached.as_ref().map_or(0, |&floats| floats);
+        PAGE_TOKENS * floats * size_of::<f32>()
+    }
+
+    /// What the blocks for this many tokens take.
+    pub(super) fn paged_size(&self, tokens: usize) -> ByteCount {
+        let block = self.backend.block_size(self.page_size());
+        Paged::<B>::blocks_for(tokens).saturating_mul(block).into()
+    }
 }
 
 impl<B: Backend> Paged<B> {
+    const BLOCK_TOKENS: usize = B::BLOCK_PAGES * PAGE_TOKENS;
+
     pub(super) fn new(model: Arc<CompiledModel<B>>) -> Self {
         Self {
             model,
             length: 0,
-            pages: Vec::new(),
+            blocks: Vec::new(),
             lease: None,
         }
+    }
+
+    fn blocks_for(tokens: usize) -> usize {
+        tokens.div_ceil(Self::BLOCK_TOKENS)
     }
 }
 
@@ -41,22 +55,22 @@ impl<B: Backend> Conversation for Paged<B> {
 
     fn reserve(&mut self, tokens: usize) -> Result<()> {
         check_room(&self.model, tokens)?;
-        let (model, count) = (&self.model, tokens.div_ceil(PAGE_TOKENS));
-        if count <= self.pages.len() {
+        let (model, missing) = (&self.model, self.blocks.len()..Self::blocks_for(tokens));
+        if missing.is_empty() {
             return Ok(());
         }
 
-        let (held, wanted) = (self.size(), size(model, tokens).into());
+        let held = self.size();
         let lease = match &mut self.lease {
             Some(lease) => lease,
             none => {
                 none.insert((model.account.reserve(MemoryKind::State, held)).map_err(exhausted)?)
             }
         };
-        lease.resize(wanted).map_err(exhausted)?;
-        let pages = (self.pages.len()..count).map(|_| model.backend.allocate(size(model, 1)));
-        match allocated(lease, pages.collect::<Result<Vec<_>>>()) {
-            Ok(pages) => self.pages.extend(pages),
+        lease.resize(model.paged_size(tokens)).map_err(exhausted)?;
+        let blocks = missing.map(|_| model.backend.allocate_block(model.page_size()));
+        match allocated(lease, blocks.collect::<Result<Vec<_>>>()) {
+            Ok(blocks) => self.blocks.extend(blocks),
             Err(error) => return lease.resize(held).map_err(exhausted).and(Err(error)),
         }
         Ok(())
@@ -64,7 +78,7 @@ impl<B: Backend> Conversation for Paged<B> {
 
     fn truncate(&mut self, tokens: usize) {
         self.length = self.length.min(tokens);
-        self.pages.truncate(self.length.div_ceil(PAGE_TOKENS));
+        self.blocks.truncate(Self::blocks_for(self.length));
         let held = self.size();
         if let Some(lease) = &mut self.lease {
             lease.resize(held).expect("shrinking never fails");
@@ -72,6 +86,7 @@ impl<B: Backend> Conversation for Paged<B> {
     }
 
     fn size(&self) -> ByteCount {
-        size(&self.model, self.pages.len() * PAGE_TOKENS).into()
+        self.model
+            .paged_size(self.blocks.len() * Self::BLOCK_TOKENS)
     }
 }

@@ -1,6 +1,6 @@
 //! A conversation on the program's own state, for programs whose state is more than a cache.
 //!
-//! Such state can't be wound back. The conversation keeps its tokens, and feeds them again if it must.
+//! Such state can't be wound back, so a conversation that must lose a token loses them all.
 
 use std::sync::Arc;
 
@@ -15,29 +15,21 @@ use crate::{Backend, Conversation, Lane, Model};
 
 pub(crate) struct Serial<B: Backend> {
     pub(crate) model: Arc<CompiledModel<B>>,
-    pub(crate) tokens: Vec<u32>,
     state: Option<BackendState<B>>,
-    /// How many tokens the state has seen. It is of no use if that is more than are kept.
-    fed: usize,
+    length: usize,
 }
 
 impl<B: Backend> Serial<B> {
     pub(super) fn new(model: Arc<CompiledModel<B>>) -> Self {
         Self {
             model,
-            tokens: Vec::new(),
             state: None,
-            fed: 0,
+            length: 0,
         }
-    }
-
-    fn forget_state(&mut self) {
-        (self.state, self.fed) = (None, 0);
     }
 }
 
 impl<B: Backend> Part<'_, Serial<B>> {
-    /// Runs the turn, but leaves it to the caller to keep its tokens.
     pub(crate) fn run(
         &mut self,
         lane: &mut dyn Lane,
@@ -45,20 +37,22 @@ impl<B: Backend> Part<'_, Serial<B>> {
     ) -> Result<Option<u32>> {
         let (settings, own) = (self.settings(), &mut *self.conversation);
         let (model, text) = (SharedModel(own.model.clone()), own.model.text());
-        let tokens = [&own.tokens[own.fed..], self.tokens].concat();
+        let (method, width) = (text.method, text.limits.vocabulary);
 
-        let mut outputs = Vec::new();
-        for chunk in tokens.chunks(text.limits.chunk) {
-            let call = model.specialize(text.method, &text.inputs(chunk, own.fed))?;
-            own.fed += chunk.len();
-            let state = own.state.as_mut().map(|state| state as _);
-            outputs = (lane.run(call, state, cancelled)).inspect_err(|_| own.fed = usize::MAX)?;
+        let call = model.specialize(method, &text.inputs(self.tokens, own.length))?;
+        let state = own.state.as_mut().map(|state| state as _);
+        let outputs = lane.run(call, state, cancelled);
+        if outputs.is_ok() {
+            own.length += self.tokens.len();
+        } else if own.state.as_ref().is_some_and(|state| state.torn) {
+            own.truncate(0);
         }
 
-        let (Some(settings), Some(EValue::Tensor(logits))) = (settings, outputs.first()) else {
+        let (Some(settings), Some(EValue::Tensor(logits))) =
+            (settings, outputs?.into_iter().next())
+        else {
             return Ok(None);
         };
-        let width = text.limits.vocabulary;
         let last = (logits.len().checked_sub(width))
             .ok_or_else(|| Error::malformed("the model gave no logits"))?;
         let inputs = [
@@ -72,14 +66,11 @@ impl<B: Backend> Part<'_, Serial<B>> {
 
 impl<B: Backend> Conversation for Serial<B> {
     fn length(&self) -> usize {
-        self.tokens.len()
+        self.length
     }
 
     fn reserve(&mut self, tokens: usize) -> Result<()> {
         check_room(&self.model, tokens)?;
-        if self.fed > self.tokens.len() {
-            self.forget_state();
-        }
         if self.state.is_none() && tokens > 0 {
             self.state = Some(self.model.new_state()?);
         }
@@ -87,9 +78,8 @@ impl<B: Backend> Conversation for Serial<B> {
     }
 
     fn truncate(&mut self, tokens: usize) {
-        self.tokens.truncate(tokens);
-        if self.fed > self.tokens.len() || self.tokens.is_empty() {
-            self.forget_state();
+        if tokens < self.length.max(1) {
+            (self.state, self.length) = (None, 0);
         }
     }
 

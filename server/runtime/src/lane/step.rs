@@ -34,10 +34,17 @@ impl<B: Backend> BackendLane<B> {
 
         let mut parts = parts::<Serial<B>>(turns).ok_or_else(mixed)?;
         admit(&mut parts, |own| &own.model)?;
-        let drawn = parts.iter_mut().map(|part| part.run(self, cancelled));
-        let drawn = drawn.collect::<Result<_>>()?;
-        (parts.into_iter()).for_each(|part| part.conversation.tokens.extend(part.tokens));
-        Ok(drawn)
+        let lengths: Vec<_> = parts
+            .iter()
+            .map(|part| part.conversation.length())
+            .collect();
+        let drawn: Result<_> = parts
+            .iter_mut()
+            .map(|part| part.run(self, cancelled))
+            .collect();
+        drawn.inspect_err(|_| {
+            (parts.iter_mut().zip(lengths)).for_each(|(part, old)| part.conversation.truncate(old));
+        })
     }
 
     /// The token of each turn that wants one.
@@ -49,8 +56,8 @@ impl<B: Backend> BackendLane<B> {
     ) -> Result<Vec<u32>> {
         let decoder = model.decoder_plan()?;
         let (mut tensors, counts) = inputs(parts);
-        let pages = || parts.iter().flat_map(|part| &part.conversation.pages);
-        tensors.extend(self.backend.page_table(&mut pages()));
+        let mut blocks = parts.iter().flat_map(|part| &part.conversation.blocks);
+        tensors.extend(self.backend.page_table(&mut blocks, model.page_size()));
         let inputs = self.send(&tensors)?;
 
         let bound = decoder.bind(&self.backend, 0, &counts, &[])?;
@@ -73,7 +80,7 @@ impl<B: Backend> BackendLane<B> {
                 state: &mut state,
                 pages: parts
                     .iter_mut()
-                    .flat_map(|part| &mut part.conversation.pages)
+                    .flat_map(|part| &mut part.conversation.blocks)
                     .collect(),
             };
             let launched =
@@ -114,7 +121,7 @@ fn inputs<B: Backend>(parts: &[Part<'_, Paged<B>>]) -> (Vec<Tensor>, [i64; 2]) {
         tokens.extend(part.tokens.iter().map(|&token| i64::from(token)));
         let positions = part.conversation.length..part.end();
         places.extend(positions.flat_map(|position| [first_page, position as i64]));
-        first_page += part.conversation.pages.len() as i64;
+        first_page += (part.conversation.blocks.len() * B::BLOCK_PAGES) as i64;
         if let Some(own) = part.settings() {
             drawn.push(tokens.len() as i64 - 1);
             settings.extend(own);

@@ -228,8 +228,8 @@ fn every_form_shares_its_steps_and_caches_only_distinct_heads() {
             "{form}"
         );
         assert_eq!(
-            decoder.cache_size(33).get(),
-            64 * (2 * 2 * 2 * 16 * 4),
+            decoder.cache_size(97).get(),
+            128 * (2 * 2 * 2 * 16 * 4),
             "{form}"
         );
         assert_eq!(Arc::strong_count(&program), 1, "{form} keeps its program");
@@ -270,6 +270,24 @@ fn a_decoder_shares_the_weights_of_forward_and_agrees_with_it() {
             );
         }
     }
+}
+
+#[test]
+fn a_ring_buffer_takes_turns_and_gives_the_text_of_forward_past_its_window() {
+    let mut writer = Writer::new(program("window"));
+    assert!(writer.decoder().runs_apart().is_some());
+    let (cases, chunk) = (recorded(), writer.decoder().limits().chunk);
+    let [story, answer] = &cases[6];
+    let long = story.repeat(3);
+    let prompts = [&story[..effort(59, 3)], &long[..effort(177, 4)]];
+
+    let answers = writer.continuations(&prompts, chunk, effort(20, 2), Sampling::GREEDY);
+    for (prompt, answer) in prompts.iter().zip(&answers) {
+        let expected = writer.by_forward(&[prompt, &answer[..]].concat());
+        assert_eq!(answer, &expected[prompt.len() - 1..][..answer.len()]);
+    }
+    // Within its window, it is the model that Transformers ran.
+    assert!(!is_cpu() || answers[0][..6] == answer[..6]);
 }
 
 #[test]
@@ -329,7 +347,7 @@ fn a_cache_is_leased_as_it_grows_and_a_refusal_changes_nothing() {
     let mut writer = Writer::new(program("f32"));
     let (account, page) = (writer.account.clone(), writer.decoder().cache_size(1).get());
     let pages = || account.usage().of(MemoryKind::State).get() / page;
-    let [prompt, expected] = &recorded()[2];
+    let ([prompt, expected], block) = (&recorded()[2], if is_cpu() { 32 } else { 128 });
 
     let mut conversation = writer.decoder().open();
     assert_eq!(pages(), 0);
@@ -337,18 +355,18 @@ fn a_cache_is_leased_as_it_grows_and_a_refusal_changes_nothing() {
         writer.turn(&mut *conversation, prompt, Sampling::GREEDY),
         Ok(expected[0])
     );
-    conversation.reserve(65).unwrap();
-    assert_eq!((pages(), conversation.size().get()), (3, 3 * page));
+    conversation.reserve(block + 1).unwrap();
+    assert_eq!((pages(), conversation.size().get()), (2, 2 * page));
 
     let rest = account.reserve(
         MemoryKind::Outputs,
-        pteron_devices::ByteCount::new((1 << 26) - account.used().get() - page),
+        pteron_devices::ByteCount::new((1 << 26) - account.used().get() - page + 1),
     );
     assert_eq!(
-        conversation.reserve(129).unwrap_err().kind(),
+        conversation.reserve(2 * block + 1).unwrap_err().kind(),
         ErrorKind::Exhausted
     );
-    assert_eq!(pages(), 3);
+    assert_eq!(pages(), 2);
     drop(rest.unwrap());
     assert_eq!(
         writer.turn(&mut *conversation, &expected[..1], Sampling::GREEDY),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use pteron_graph::{
-    Attention, Axis, Builder, Graph, MethodMeta, Program, Reading, Result, StateMeta, TensorMeta,
-    Value, ValueMeta,
+    Attention, Axis, Builder, Condition, Dim, Graph, MethodMeta, Program, Reading, Result,
+    StateMeta, TensorMeta, Value, ValueMeta,
 };
 use pteron_runtime::Sampling;
 use pteron_tensor::{DType, EValue, Tensor};
@@ -22,6 +22,8 @@ enum Quirk {
     FiniteMask,
     /// A token sees only the last three.
     Window,
+    /// The same by a slice, whose start the importer decides by a guard.
+    SlicedWindow,
     /// A token sees one entry that has not been written.
     Peek,
     /// The cache is a ring of four.
@@ -137,8 +139,19 @@ impl Model {
             zero_masked_rows: false,
             mask_replaces: false,
         };
-        let mask = self.mask(g, position)?;
-        let y = g.attention(attention, [q, cache, cache], Some(mask))?;
+        let y = if self.quirk == Quirk::SlicedWindow {
+            let end = g.read(position, 0)? + 1;
+            let start = if g.holds(Condition::le(&end, 3)) {
+                Dim::ZERO
+            } else {
+                &end - 3
+            };
+            let seen = g.slice(cache, 1, &start, &end - &start, 1)?;
+            g.attention(attention, [q, seen, seen], None)?
+        } else {
+            let mask = self.mask(g, position)?;
+            g.attention(attention, [q, cache, cache], Some(mask))?
+        };
         let y = g.reshape(y, &[1, WIDTH].map(Into::into))?;
 
         let head = noise(&[WIDTH, WIDTH], 2);
@@ -159,8 +172,9 @@ impl Program for Model {
         &self.methods
     }
 
-    fn import(&self, method: usize, _: &[Vec<usize>], _: &[Reading]) -> Result<Graph> {
+    fn import(&self, method: usize, _: &[Vec<usize>], reads: &[Reading]) -> Result<Graph> {
         let mut g = Builder::new();
+        g.set_reads(reads);
         let outputs = if method == 0 {
             self.forward(&mut g)?
         } else {
@@ -185,6 +199,7 @@ fn steps_are_shared_only_where_that_is_proved_and_the_text_is_the_same_either_wa
         (Quirk::None, None),
         (Quirk::FiniteMask, None),
         (Quirk::HalfWeights, None),
+        (Quirk::SlicedWindow, Some("position 3 takes another plan")),
         (
             Quirk::Window,
             Some("does not see exactly the tokens up to itself"),
@@ -215,15 +230,18 @@ fn steps_are_shared_only_where_that_is_proved_and_the_text_is_the_same_either_wa
         }
 
         let (expected, mut conversation) = (writer.by_forward(&tokens), writer.decoder().open());
-        let rewound = (3..tokens.len()).take(3);
-        for position in (0..tokens.len()).chain(rewound) {
-            conversation.truncate(position);
-            let next = writer.turn(
-                &mut *conversation,
-                &tokens[position..=position],
-                Sampling::GREEDY,
-            );
-            assert_eq!(next, Ok(expected[position]), "{quirk:?} at {position}");
+        assert_eq!(writer.decoder().limits().context, CONTEXT, "{quirk:?}");
+        for (kept, end) in [(0, tokens.len()), (3, 6)] {
+            conversation.truncate(kept);
+            assert_eq!(conversation.length(), reason.map_or(kept, |_| 0));
+            for position in conversation.length()..end {
+                let next = writer.turn(
+                    &mut *conversation,
+                    &tokens[position..=position],
+                    Sampling::GREEDY,
+                );
+                assert_eq!(next, Ok(expected[position]), "{quirk:?} at {position}");
+            }
         }
     }
 }

@@ -52,11 +52,11 @@ fn sum<const HEIGHT: usize>(tile: &Tile, out: &mut Sums) {
             let scales = b;
             b = b.add(PANEL * tile.scale_size);
             for _ in 0..tile.group_blocks {
-                _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
+                let fetch =
+                    |line: usize| _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(64 * line).cast());
+                fetch(0);
                 if pace > 64 {
-                    for line in 1..5 {
-                        _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(64 * line).cast());
-                    }
+                    (1..5).for_each(fetch);
                 }
                 ahead = ahead.wrapping_add(pace);
 

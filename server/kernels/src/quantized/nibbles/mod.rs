@@ -14,12 +14,15 @@ mod tests;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytes::BytesMut;
 
 use super::convert::Rounding;
 use super::{Format, MatrixSpec};
 use crate::elementwise::apply_in_place;
 use crate::epilogue::{Activation, Epilogue};
-use crate::memory::{SharedMut, Strided, Weights, assert_dense, volume};
+use crate::memory::{SharedMut, Strided, assert_dense, volume};
+use crate::simd::{prefetch, prefetch_to_write};
+use crate::slab::Slab;
 use crate::threads::{ThreadGroup, share};
 
 const PANEL: usize = 16;
@@ -58,9 +61,9 @@ pub struct NibbleMatrix {
     spec: MatrixSpec,
     /// The bytes of one scale: 2 if all are exact in bfloat16, and else 4.
     scale_size: usize,
-    panels: Weights,
+    panels: BytesMut,
     /// The sum of each column's real weights, for the rows' zero points.
-    totals: Weights,
+    totals: BytesMut,
 }
 
 impl NibbleMatrix {
@@ -68,10 +71,10 @@ impl NibbleMatrix {
         spec.format == Format::Int4 && spec.k > 0 && spec.k.is_multiple_of(spec.groups * BLOCK)
     }
 
-    /// The most bytes that packing allocates.
+    /// The most bytes that packing takes of a slab.
     pub fn footprint(spec: &MatrixSpec) -> usize {
-        let lens = Self::lens(spec, size_of::<f32>());
-        lens.map(Weights::footprint).iter().sum()
+        let sizes = Self::sizes(spec, size_of::<f32>());
+        sizes.map(Slab::footprint).iter().sum()
     }
 
     pub fn scratch_len(spec: &MatrixSpec, m: usize) -> usize {
@@ -79,7 +82,7 @@ impl NibbleMatrix {
     }
 
     /// `data` holds the bytes of each of the `n` columns, and `scales` is dense `[n, groups]`.
-    pub fn new(spec: MatrixSpec, data: Strided<2, u8>, scales: &[f32]) -> Self {
+    pub fn new(spec: MatrixSpec, data: Strided<2, u8>, scales: &[f32], slab: &mut Slab) -> Self {
         assert!(
             Self::accepts(&spec),
             "{spec:?} has no whole blocks of nibbles"
@@ -89,7 +92,7 @@ impl NibbleMatrix {
 
         let is_short = scales.iter().all(|scale| scale.to_bits() as u16 == 0);
         let scale_size = if is_short { 2 } else { 4 };
-        let [mut panels, mut totals] = Self::lens(&spec, scale_size).map(Weights::zeroed);
+        let [mut panels, mut totals] = Self::sizes(&spec, scale_size).map(|size| slab.take(size));
         let (size, [outer, inner]) = (panel_size(&spec, scale_size), data.strides);
         let mut bytes = vec![0; spec.k / 2];
 
@@ -97,7 +100,7 @@ impl NibbleMatrix {
             for (at, byte) in bytes.iter_mut().enumerate() {
                 *byte = data.data[column * outer + at * inner];
             }
-            let panel = &mut cast_slice_mut::<_, u8>(&mut panels)[column / PANEL * size..][..size];
+            let panel = &mut panels[column / PANEL * size..][..size];
             let groups = panel.chunks_exact_mut(size / spec.groups);
             let (lane, mut total) = (column % PANEL, 0.0);
             for ((group, bytes), scale) in groups
@@ -119,7 +122,7 @@ impl NibbleMatrix {
                     .sum();
                 total += f64::from(sum) * f64::from(*scale);
             }
-            totals[column] = total as f32;
+            cast_slice_mut(&mut totals)[column] = total as f32;
         }
         Self {
             spec,
@@ -178,10 +181,10 @@ impl NibbleMatrix {
         });
     }
 
-    /// Of the panels and of the totals, in `f32`.
-    fn lens(spec: &MatrixSpec, scale_size: usize) -> [usize; 2] {
+    /// Of the panels and of the totals.
+    fn sizes(spec: &MatrixSpec, scale_size: usize) -> [usize; 2] {
         let panels = spec.n.div_ceil(PANEL);
-        [panel_size(spec, scale_size) / size_of::<f32>(), PANEL].map(|len| volume(&[panels, len]))
+        [panel_size(spec, scale_size), size_of::<Line>()].map(|len| volume(&[panels, len]))
     }
 }
 
@@ -286,7 +289,7 @@ impl Product<'_> {
             spec, scale_size, ..
         } = *self.matrix;
         let (size, pitch) = (panel_size(&spec, scale_size), row_len(spec.k));
-        let weights: &[u8] = cast_slice(&self.matrix.panels);
+        let (weights, totals) = (&self.matrix.panels[..], cast_slice(&self.matrix.totals));
         let (tiles, blocks) = (rows.len().div_ceil(TILE_ROWS), spec.k / BLOCK);
         let (group_blocks, pace) = (blocks / spec.groups, size.div_ceil(blocks * tiles));
 
@@ -310,11 +313,17 @@ impl Product<'_> {
                     scale_size,
                     group_blocks,
                 };
+                for at in rows.clone().map(|row| row * spec.n + panel * PANEL) {
+                    prefetch_to_write(self.out.at(at));
+                    if let Some(residual) = self.epilogue.residual {
+                        prefetch(residual.as_ptr().wrapping_add(at));
+                    }
+                }
                 sum(&tile, &mut sums);
                 ahead = ahead.wrapping_add(pace * blocks);
-                for (row, Line(sums)) in rows.clone().zip(&mut sums) {
+                for (row, &sums) in rows.clone().zip(&sums) {
                     // SAFETY: the caller's contract.
-                    unsafe { self.finish(row, panel * PANEL, sums) };
+                    unsafe { self.finish(row, panel * PANEL, sums, totals[panel]) };
                 }
             }
 
@@ -330,33 +339,40 @@ impl Product<'_> {
     /// # Safety
     /// No other task writes this panel of the row.
     #[inline(always)]
-    unsafe fn finish(&self, row: usize, column: usize, sums: &mut [f32; PANEL]) {
+    unsafe fn finish(&self, row: usize, column: usize, Line(mut sums): Line, totals: [f32; PANEL]) {
         let MatrixSpec { k, n, .. } = self.matrix.spec;
-        let [scale, zero_point] = [0, 1].map(|at| self.rows[row * row_len(k) + at]);
-        for (sum, total) in sums.iter_mut().zip(&self.matrix.totals[column..][..PANEL]) {
-            *sum = (*sum - zero_point * total) * scale;
+        let head = &self.rows[row * row_len(k)..];
+        let (scale, zero_point) = (head[0], head[1]);
+        for lane in 0..PANEL {
+            sums[lane] = (sums[lane] - zero_point * totals[lane]) * scale;
         }
 
         let (Epilogue { bias, residual, .. }, at) = (self.epilogue, row * n + column);
-        // SAFETY: the caller's contract.
-        let out = unsafe { self.out.slice(at, PANEL.min(n - column)) };
-        let mut store = |len: usize| {
-            for (term, start) in [(bias, column), (residual, at)] {
-                if let Some(term) = term {
-                    sums.iter_mut()
-                        .zip(&term[start..][..len])
-                        .for_each(|(sum, term)| *sum += term);
+        for (term, start) in [(bias, column), (residual, at)] {
+            if let Some(term) = term {
+                let term = line(&term[start..]);
+                for lane in 0..PANEL {
+                    sums[lane] += term[lane];
                 }
             }
-            out[..len].copy_from_slice(&sums[..len]);
-        };
-        // A constant length becomes whole vectors.
-        if column + PANEL <= n {
-            store(PANEL)
-        } else {
-            store(n - column)
+        }
+        // SAFETY: the caller's contract.
+        let out = unsafe { self.out.slice(at, PANEL.min(n - column)) };
+        match out.first_chunk_mut() {
+            Some(whole) => *whole = sums,
+            None => out.copy_from_slice(&{ sums }[..n - column]),
         }
     }
+}
+
+/// A panel's worth of elements, with zeros past their end.
+#[inline(always)]
+fn line(elements: &[f32]) -> [f32; PANEL] {
+    elements.first_chunk().copied().unwrap_or_else(|| {
+        let mut line = [0.0; PANEL];
+        line[..elements.len()].copy_from_slice(elements);
+        line
+    })
 }
 
 impl Tile<'_> {

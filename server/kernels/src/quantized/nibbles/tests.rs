@@ -20,16 +20,14 @@ fn multiply(
 
 fn pack([k, n, groups]: [usize; 3], data: &[u8], scales: &[f32]) -> NibbleMatrix {
     let (format, strides) = (Format::Int4, [k / 2, 1]);
-    NibbleMatrix::new(
-        MatrixSpec {
-            format,
-            k,
-            n,
-            groups,
-        },
-        Strided { data, strides },
-        scales,
-    )
+    let spec = MatrixSpec {
+        format,
+        k,
+        n,
+        groups,
+    };
+    let slab = &mut Slab::new(NibbleMatrix::footprint(&spec));
+    NibbleMatrix::new(spec, Strided { data, strides }, scales, slab)
 }
 
 #[test]
