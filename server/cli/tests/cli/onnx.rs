@@ -67,3 +67,61 @@ fn a_link_may_lead_to_the_models_own_store_and_nowhere_else() {
     );
     link("model.onnx").unwrap();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_may_not_lead_to_a_hidden_file() {
+    let root = tempfile::tempdir().unwrap();
+    copy("external-cnn", root.path());
+    let [model, data, hidden] =
+        ["model.onnx", "model.onnx.data", ".hidden"].map(|name| root.path().join(name));
+    fs::rename(&data, &hidden).unwrap();
+    std::os::unix::fs::symlink(hidden, data).unwrap();
+    let refusal = pteron(&["inspect", model.to_str().unwrap()]).unwrap_err();
+    assert_has(&refusal, "a hidden file");
+}
+
+#[test]
+fn data_that_a_model_does_not_name_takes_no_memory() {
+    let root = tempfile::tempdir().unwrap();
+    copy("external-cnn", root.path());
+    let sparse = fs::File::create(root.path().join("training.data")).unwrap();
+    sparse.set_len(1 << 40).unwrap();
+    pteron(&["inspect", root.path().join("model.onnx").to_str().unwrap()]).unwrap();
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_loose_model_reads_no_other_models_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let [other, nested] = ["other", "nested"].map(|name| root.path().join(name));
+    copy("external-cnn", &other);
+    let file = fs::read(other.join("model.onnx")).unwrap();
+    let naming = |location: &[u8; 15]| {
+        let mut file = file.clone();
+        while let Some(at) = file.windows(15).position(|x| x == b"model.onnx.data") {
+            file[at..at + 15].copy_from_slice(location);
+        }
+        file
+    };
+    fs::create_dir_all(nested.join("other")).unwrap();
+    for folder in [&other, &nested.join("other")] {
+        fs::copy(other.join("model.onnx.data"), folder.join("weights.1")).unwrap();
+    }
+    fs::write(nested.join("model.onnx"), naming(b"other/weights.1")).unwrap();
+    fs::write(root.path().join("path.onnx"), naming(b"other/weights.1")).unwrap();
+    fs::write(root.path().join("link.onnx"), naming(b"link.onnx_data1")).unwrap();
+    std::os::unix::fs::symlink("other/weights.1", root.path().join("link.onnx_data1")).unwrap();
+
+    let server = Server::start(&[root.path().to_str().unwrap()]);
+    let call = &Case::open(&other).calls[0];
+    let infer = |name| {
+        let mut request = crate::process::v2_request(name, &call.inputs);
+        request.inputs[0].name = "inputs_0".into();
+        server.v2(request)
+    };
+    call.check(&infer("nested").await.unwrap());
+    for (name, reason) in [("path", "is not beside it"), ("link", "it is a link")] {
+        assert_has(&infer(name).await.unwrap_err().to_string(), reason);
+    }
+}

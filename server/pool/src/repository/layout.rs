@@ -211,9 +211,10 @@ impl<'a> Folder<'a> {
         Some(match (programs.next()?, programs.next()) {
             (program, None) => Ok(program),
             (first, Some(second)) => Err(Error::damaged(format!(
-                "its folder holds both {} and {}; name the one to serve model.pte",
+                "its folder holds both {} and {}; name the one to serve model.{}",
                 shown(&first.path),
-                shown(&second.path)
+                shown(&second.path),
+                if is_onnx(&first.path) { "onnx" } else { "pte" }
             ))),
         })
     }
@@ -221,7 +222,7 @@ impl<'a> Folder<'a> {
     fn files_of(&self, program: &File) -> Files {
         let is_anothers = |name: &OsStr| name != stem(program) && self.stems.contains(name);
         let is_own = |file: &&&File| match (is_onnx(&program.path), is_onnx_data(&file.path)) {
-            (true, true) => !is_anothers(Path::new(stem(file)).file_stem().unwrap_or_default()),
+            (true, true) => !is_anothers(onnx_data_stem(file)),
             (false, false) => !is_anothers(stem(file)),
             _ => false,
         };
@@ -269,6 +270,19 @@ fn is_onnx_data(path: &Path) -> bool {
     extension.is_some_and(|end| end == "data" || end.starts_with("onnx_data"))
 }
 
+/// `NAME`, of `NAME.data`, `NAME.onnx.data` or `NAME.onnx_data*`.
+fn onnx_data_stem(file: &File) -> &OsStr {
+    match Path::new(stem(file)) {
+        inner if is_onnx(inner) => inner.file_stem().unwrap_or_default(),
+        inner => inner.as_os_str(),
+    }
+}
+
+/// Whether `program` will read one of its data files, as far as their names tell.
+pub(super) fn is_read_by(program: &File, data: &File) -> bool {
+    !is_onnx(&program.path) || onnx_data_stem(data) == stem(program)
+}
+
 fn is_name(name: &str) -> bool {
     name.chars().all(is_name_character)
 }
@@ -292,4 +306,29 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 
 fn stem(file: &File) -> &OsStr {
     file.path.file_stem().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::source::Stamp;
+    use super::*;
+
+    #[test]
+    fn each_onnx_program_watches_its_own_data_and_what_is_nobodys() {
+        let names = [
+            "model.onnx",
+            "model.onnx.data",
+            "model.int8.onnx",
+            "model.int8.onnx_data_1",
+            "model.int8.data",
+            "weights.data",
+        ];
+        let files = names.map(|name| File {
+            path: name.into(),
+            stamp: Ok(Stamp::new(1, ())),
+        });
+        let watched = |program| Folder::new(&files).files_of(&files[program]).data;
+        assert_eq!(watched(0), [1, 5].map(|i| files[i].clone()));
+        assert_eq!(watched(2), files[3..]);
+    }
 }

@@ -53,17 +53,22 @@ pub(super) fn list_beside(folder: &Path, program: &Path) -> Result<Vec<File>> {
     Ok(files)
 }
 
-/// A file of external data. A link may lead only into the program's folder, or into the one that the
-/// program itself is a link into, as in Hugging Face's cache.
-pub(super) fn external(root: &Path, program: &Path, path: PathBuf) -> File {
+/// A file of external data. A link may lead only to a file that the program could name, or to one
+/// beside the file that the program itself is a link to, as in Hugging Face's cache.
+pub(super) fn external(root: &Path, program: &Path, path: PathBuf, is_loose: bool) -> File {
     let (program, full) = (root.join(program), root.join(&path));
     let metadata = full.canonicalize().and_then(|real| {
         let linked = program.canonicalize()?;
         let own = program.parent().unwrap_or(root).canonicalize()?;
-        match real.starts_with(own) || real.parent() == linked.parent() {
+        let lies_in = |folder: &Path, may_nest: bool| {
+            real.strip_prefix(folder).is_ok_and(|below| {
+                (may_nest || below.iter().count() == 1) && !below.iter().any(is_hidden)
+            })
+        };
+        match lies_in(&own, !is_loose) || linked.parent().is_some_and(|x| lies_in(x, false)) {
             true => real.metadata(),
             false => Err(io::Error::other(
-                "it is a link that leaves the model's folder",
+                "it is a link that leaves the model's folder, or leads to a hidden file",
             )),
         }
     });
@@ -82,7 +87,7 @@ fn read_folder(
         let entry = entry?;
         let name = entry.file_name();
         let (is_file, is_folder) = (is_model_file(name.as_ref()), wanted(&name));
-        if name.as_encoded_bytes().starts_with(b".") || !(is_file || is_folder) {
+        if is_hidden(&name) || !(is_file || is_folder) {
             continue;
         }
 
@@ -99,6 +104,10 @@ fn read_folder(
         }
     }
     Ok(folders)
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
 }
 
 fn file(path: PathBuf, metadata: io::Result<Metadata>) -> File {

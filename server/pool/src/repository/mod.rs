@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::future::{OptionFuture, join_all};
-use pteron_devices::{Account, ByteCount, MemoryKind};
+use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::Program;
 use tokio::task::spawn_blocking;
 
@@ -29,7 +29,7 @@ use crate::{Description, Engine, Error, Reason, Result, lock};
 
 const MAX_MODEL_TOML: ByteCount = ByteCount::new(16 << 20);
 const MAX_TEXT_FILE: ByteCount = ByteCount::new(128 << 20);
-const POLICIES_AT_ONCE: usize = 16;
+const FILES_AT_ONCE: usize = 16;
 
 /// A place that holds models.
 pub struct Repository {
@@ -153,7 +153,7 @@ impl Repository {
             }
         };
 
-        for models in policies.chunks(POLICIES_AT_ONCE) {
+        for models in policies.chunks(FILES_AT_ONCE) {
             let read = join_all(models.iter().map(|(_, file)| self.policy(file))).await;
             for ((model, _), policy) in models.iter().zip(read) {
                 // A store that is down says nothing about the model.
@@ -199,14 +199,11 @@ impl Repository {
 
         let parse: Box<dyn FnOnce() -> _ + Send> = if layout::is_onnx(&files.program.path) {
             let (model, bounds) = (program.clone(), settings.bounds.clone());
-            let mut external = HashMap::new();
-            for name in spawn_blocking(move || (engine.external_files)(&model)).await?? {
-                let file = self.external(&files.program, &name).await?;
-                if !files.data.contains(&file) {
-                    lease.resize(lease.bytes() + file.size() + file.size())?;
-                }
-                external.insert(name, self.fetch(&file).await?);
-            }
+            let names = spawn_blocking(move || (engine.external_files)(&model)).await??;
+            let names = Vec::from_iter(names);
+            let external = self
+                .external_data(&files.program, names, &mut lease)
+                .await?;
             Box::new(move || (engine.parse_onnx)(&program, &external, &bounds))
         } else {
             if !settings.bounds.is_empty() {
@@ -256,15 +253,49 @@ impl Repository {
         self.fetch(file).await
     }
 
+    /// The files that an ONNX `program` names, once `lease` covers them.
+    async fn external_data(
+        &self,
+        program: &File,
+        names: Vec<String>,
+        lease: &mut Lease,
+    ) -> Result<HashMap<String, Bytes>> {
+        let (mut files, mut size) = (Vec::new(), program.size());
+        for names in names.chunks(FILES_AT_ONCE) {
+            for file in join_all(names.iter().map(|name| self.external(program, name))).await {
+                let file = file?;
+                size += file.size();
+                files.push(file);
+            }
+        }
+        lease.resize(size + size)?;
+
+        let mut contents = Vec::new();
+        for files in files.chunks(FILES_AT_ONCE) {
+            for bytes in join_all(files.iter().map(|file| self.fetch(file))).await {
+                contents.push(bytes?);
+            }
+        }
+        Ok(names.into_iter().zip(contents).collect())
+    }
+
     /// The file that an ONNX `program` calls `name`.
     async fn external(&self, program: &File, name: &str) -> Result<File> {
+        // The folders beside a loose program are other models.
+        let is_loose =
+            !matches!(self.store, Store::File { .. }) && program.path.iter().count() == 1;
+        if is_loose && name.contains('/') {
+            return Err(Error::damaged(format!(
+                "its data {name:?} is not beside it; give the model a folder of its own"
+            )));
+        }
         let (path, program) = (program.path.with_file_name(name), program.path.clone());
         Ok(match &self.store {
             Store::Folder(root) | Store::File { folder: root, .. } | Store::Model { root, .. } => {
                 let root = root.clone();
-                spawn_blocking(move || local::external(&root, &program, path)).await?
+                spawn_blocking(move || local::external(&root, &program, path, is_loose)).await?
             }
-            Store::Bucket(bucket) => bucket.find(path).await,
+            Store::Bucket(bucket) => bucket.find(path).await?,
             Store::Embedded(_) => {
                 return Err(Error::damaged("a built-in model has no other files"));
             }

@@ -104,7 +104,7 @@ impl Bucket {
     }
 
     /// A file that a listing passes over.
-    pub(super) async fn find(&self, path: PathBuf) -> File {
+    pub(super) async fn find(&self, path: PathBuf) -> Result<File> {
         let head = async {
             let options = GetOptions {
                 head: true,
@@ -113,8 +113,13 @@ impl Bucket {
             self.store.get_opts(&self.location(&path)?, options).await
         };
         let found: object_store::Result<_> = head.await;
-        let stamp = found.map(|x| stamp(&x.meta)).map_err(|x| root_cause(&x));
-        File { path, stamp }
+        let stamp = match found {
+            Ok(found) => Ok(stamp(&found.meta)),
+            Err(object_store::Error::NotFound { .. }) => Err("there is no such object".into()),
+            Err(error @ object_store::Error::InvalidPath { .. }) => Err(root_cause(&error)),
+            Err(error) => return Err(unavailable(&path, &error)),
+        };
+        Ok(File { path, stamp })
     }
 
     pub(super) async fn fetch(&self, file: &File, listed: Stamp) -> Result<Bytes> {
@@ -122,10 +127,7 @@ impl Bucket {
         let location = &location.map_err(|error| file.unreadable(error))?;
         let failed = |error| match error {
             object_store::Error::NotFound { .. } => file.changed(),
-            error => {
-                let message = format!("cannot read {}: {}", shown(&file.path), root_cause(&error));
-                Error::new(Reason::Unavailable, message).caused_by(Cause::Passing)
-            }
+            error => unavailable(&file.path, &error),
         };
         let get = |start: u64| async move {
             let range = Some((start..listed.size.min(start + PART_SIZE)).into());
@@ -165,6 +167,11 @@ impl Bucket {
         (parts.len() <= 3 + usize::from(is_nested) && !is_hidden && is_model_file(&path))
             .then_some(File { path, stamp })
     }
+}
+
+fn unavailable(path: &std::path::Path, error: &object_store::Error) -> Error {
+    let message = format!("cannot read {}: {}", shown(path), root_cause(error));
+    Error::new(Reason::Unavailable, message).caused_by(Cause::Passing)
 }
 
 /// Listings and downloads quote a tag differently, and give times to different precisions.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use pteron_devices::ByteCount;
 
+use super::layout::is_read_by;
 use crate::error::Cause;
 use crate::{Error, Reason, Result};
 
@@ -85,12 +86,14 @@ impl Source {
         self.0.as_ref().is_ok_and(|files| files.text[0].is_some())
     }
 
-    /// The parser copies what it keeps, so the bytes briefly exist twice.
+    /// The parser copies what it keeps, so the bytes briefly exist twice. For ONNX this is an
+    /// estimate, since only the program says which files it needs.
     pub(crate) fn memory_to_read(&self) -> ByteCount {
-        let files = self
-            .0
-            .iter()
-            .flat_map(|files| files.data.iter().chain([&files.program]));
+        let files = self.0.iter().flat_map(|files| {
+            let data = files.data.iter();
+            data.filter(move |data| is_read_by(&files.program, data))
+                .chain([&files.program])
+        });
         files.map(|file| file.size() + file.size()).sum()
     }
 }
