@@ -31,17 +31,27 @@ def integers(dtype: type, low: int, high: int, *shape: int) -> np.ndarray:
     return values
 
 
-def write(folder: Path, model: onnx.ModelProto, calls: Sequence[Call], atol: float = 1e-4) -> None:
+def answers(model: onnx.ModelProto, calls: Sequence[Call]) -> list[Call]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [port.name for port in session.get_inputs()]
+    return [session.run(None, dict(zip(names, inputs, strict=True))) for inputs in calls]
+
+
+def write(
+    folder: Path,
+    model: onnx.ModelProto,
+    calls: Sequence[Call],
+    atol: float = 1e-4,
+    truth: list[Call] | None = None,
+) -> None:
     tensors: dict[str, np.ndarray] = {}
     recorded = []
-    for index, inputs in enumerate(calls):
-        outputs = session.run(
-            None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
-        )
+    for index, (inputs, outputs) in enumerate(
+        zip(calls, truth or answers(model, calls), strict=True)
+    ):
         call: dict[str, Any] = {"method": "forward"}
         for side, values in (("inputs", inputs), ("outputs", outputs)):
             call[side] = [f"{side}.{index}.{position}" for position in range(len(values))]
@@ -52,7 +62,7 @@ def write(folder: Path, model: onnx.ModelProto, calls: Sequence[Call], atol: flo
     onnx.save(model, folder / "model.onnx")
     save_file(tensors, folder / "tensors.safetensors")
     case = {
-        "source": "ONNX Runtime",
+        "source": "the operator's definition" if truth else "ONNX Runtime",
         "rtol": 1e-4,
         "atol": atol,
         "stateful": False,
@@ -73,7 +83,8 @@ def single(
         if isinstance(x, list)
     ]
     results = ["" if letter == "-" else f"y{position}" for position, letter in enumerate(outputs)]
-    types = {"f": onnx.TensorProto.FLOAT, "i": onnx.TensorProto.INT32, "u": onnx.TensorProto.UINT8}
+    kinds = onnx.TensorProto
+    types = {"f": kinds.FLOAT, "i": kinds.INT32, "u": kinds.UINT8, "b": kinds.INT8}
     domain, _, kind = operator.rpartition("::")
     node = onnx.helper.make_node(
         kind, names, results, domain="com.microsoft" if domain else "", **attributes
@@ -89,6 +100,21 @@ def single(
     model = onnx.parser.parse_model(HEADER + "g () => () {}")
     model.graph.CopyFrom(onnx.helper.make_graph([node], name, taken, made, stored))
     return name, model, [list(given.values())]
+
+
+def in_opset(version: int, case: Case) -> Case:
+    case[1].opset_import[0].version = version
+    return case
+
+
+def with_calls(case: Case, *more: Call) -> Case:
+    """Each axis whose size differs among the calls becomes dynamic."""
+    name, model, calls = case
+    for port, *given in zip(model.graph.input, *calls, *more, strict=True):
+        for axis, dim in enumerate(port.type.tensor_type.shape.dim):
+            if len({x.shape[axis] for x in given}) > 1:
+                dim.dim_param = f"{port.name}_{axis}"
+    return name, model, [*calls, *more]
 
 
 def transformer_parts() -> Iterator[Case]:
@@ -239,6 +265,200 @@ def standard() -> Iterator[Case]:
         )
 
 
+def resizing() -> Iterator[Case]:
+    """With these sizes, some outputs lie exactly between two inputs."""
+    sizes = ((20, 26), (28, 38), (20, 6), (22, 47), (28, 2), (7, 13), (9, 1))
+    first, *more = [[np.arange(a, dtype=np.float32)[None], np.array([1, b])] for a, b in sizes]
+    for mapping in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
+        for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor"):
+            case = single(
+                f"nearest-{mapping}-{rounding}",
+                "Resize",
+                [first[0], None, None, first[1]],
+                coordinate_transformation_mode=mapping,
+                nearest_mode=rounding,
+            )
+            yield with_calls(case, *more)
+
+    image, scales = reals(1, 1, 4, 4), [np.array([1, 1, 1.2, 1.2], np.float32)]
+    case = single("resize-to-same-size", "Resize", [image, None, scales], mode="linear")
+    yield with_calls(case, [reals(1, 1, 4, 12)], [reals(1, 1, 10, 3)])
+    scales = [np.array([1, 1, 1.5, 0.6], np.float32)]
+    yield in_opset(10, single("resize-10", "Resize", [reals(1, 1, 4, 5), scales]))
+
+
+def extremes() -> Iterator[Case]:
+    """Empty axes, infinities, and the integers that stand for no limit."""
+    x, most, back = reals(7), np.iinfo(np.int64).max, [np.array([-1])]
+    yield single("slice-back", "Slice", [x, back, [np.array([most])], back, back])
+    limits = ((-1, most, -1), (-2, most, 1), (4, -most - 1, -1), (most, 2, -2), (5, 2**31 - 1, -1))
+    first, *more = [[x, *(np.array([limit]) for limit in call)] for call in limits]
+    yield with_calls(single("slice-limits", "Slice", [*first[:3], back, first[3]]), *more)
+
+    for name in ("ReduceMax", "ReduceMin", "ReduceLogSumExp"):
+        yield with_calls(single(f"{name}-empty", name, [reals(2, 3), back]), [reals(2, 0)])
+    yield with_calls(single("Hardmax-empty", "Hardmax", [reals(2, 3)]), [reals(2, 0)])
+    case = single("dynamic-empty", "DynamicQuantizeLinear", [reals(2, 3)], "ufu")
+    yield with_calls(case, [reals(0, 3)])
+    infinite, zero = np.array([np.inf, -np.inf, 1], np.float32), [np.array(0, np.float32)]
+    yield single("clip-below", "Clip", [infinite, zero])
+    yield single("clip-above", "Clip", [infinite, None, zero])
+
+
+def masks() -> Iterator[Case]:
+    case = single(
+        "heads-causal-cross",
+        "ms::MultiHeadAttention",
+        [reals(1, 2, 8), *reals(2, 1, 5, 8)],
+        num_heads=2,
+        unidirectional=1,
+    )
+    yield with_calls(case, *([reals(1, q, 8), *reals(2, 1, k, 8)] for q, k in ((5, 2), (1, 4))))
+    ready = [reals(1, 3, 8), *reals(2, 1, 2, 5, 4)]
+    yield single(
+        "heads-causal-ready", "ms::MultiHeadAttention", ready, num_heads=2, unidirectional=1
+    )
+
+    projection = [reals(2, 4, 8), [reals(8, 24) / 3], [reals(24)]]
+    for name, mask in (("starts", [4, 3, 1, 0]), ("offsets", [3, 4, 0, 4, 8, 0, 4, 8])):
+        inputs = [*projection, np.array(mask, np.int32)]
+        yield single(f"attention-{name}", "ms::Attention", inputs, num_heads=2)
+
+    past = reals(2, 2, 1, 9, 16)
+    past[:, 0, :, 4:], past[:, 1, :, 2:] = np.nan, np.nan
+    new = [reals(2, 1, 32), *reals(2, 2, 1, 16)]
+    inputs = [*new, *past, np.array([4, 2], np.int32), np.array(5, np.int32)]
+    yield single(
+        "grouped-unused", "ms::GroupQueryAttention", inputs, "fff", num_heads=2, kv_num_heads=1
+    )
+
+
+def quantized_parts() -> Iterator[Case]:
+    """What ONNX Runtime's quantizers can write, beside the operators of `exports`."""
+
+    def steps(scale: float, zero_point: int) -> list[list[np.ndarray]]:
+        return [[np.array(scale, np.float32)], [np.array(zero_point, np.uint8)]]
+
+    a, b = integers(np.uint8, 0, 256, 2, 1, 2, 4, 4)
+    first, second, out = steps(0.05, 120), steps(0.0213, 90), steps(0.0371, 128)
+    yield single("QLinearConcat", "ms::QLinearConcat", [*out, a, *first, b, *second], "u", axis=1)
+    yield single("QLinearWhere", "ms::QLinearWhere", [a > 99, a, *first, b, *second, *out], "u")
+    yield single(
+        "QLinearAveragePool",
+        "ms::QLinearAveragePool",
+        [a, *first, *out],
+        "u",
+        kernel_shape=[2, 3],
+        pads=[1] * 4,
+    )
+    for opset in (11, 13):
+        inputs = [a, *second, *steps(1 / 256, 0)]
+        yield single(
+            f"QLinearSoftmax-{opset}", "ms::QLinearSoftmax", inputs, "u", opset=opset, axis=2
+        )
+
+    ids = np.array([[1, 1, 0], [1, 1, 1]], np.int32)
+    x, weights = integers(np.uint8, 0, 256, 2, 3, 8), [integers(np.int8, -60, 60, 8, 24)]
+    inputs = [x, weights, [reals(24)], second[0], [abs(reals(24)) / 99], ids, second[1]]
+    yield single("QAttention", "ms::QAttention", inputs, num_heads=2)
+    stored = [[integers(np.uint8, 0, 256, *shape)] for shape in [(5, 8)] * 3 + [(8,)] * 2]
+    scales, zero_points = zip(*(steps(0.01 + i / 300, 120 + i) for i in range(5)), strict=True)
+    inputs = [ids * 3, ids, *stored, ids, *scales, *zero_points]
+    yield single("QEmbedLayerNormalization", "ms::QEmbedLayerNormalization", inputs, "fi")
+
+
+def vectors() -> Iterator[Case]:
+    vector, matrix = integers(np.uint8, 0, 256, 4), integers(np.uint8, 0, 256, 4, 4)
+    zero = [np.array(7, np.uint8)]
+    yield single("integer-row", "MatMulInteger", [vector, [matrix], zero, zero], "i")
+    yield single("integer-column", "MatMulInteger", [matrix, [vector], zero, zero], "i")
+    case = single("einsum-stretched", "Einsum", [reals(2, 1), reals(3, 4)], equation="ij,jk->ik")
+    yield with_calls(case, [reals(2, 3), reals(1, 4)], [reals(2, 3), reals(3, 4)])
+    yield single(
+        "rms-statistic", "SimplifiedLayerNormalization", [reals(2, 3, 8), [reals(8)]], "ff"
+    )
+
+
+def full_range_convolution(kind: type, taps: int) -> tuple[Case, Call]:
+    """ONNX Runtime's sums of uint8 by int8 can saturate, so these are worked out in int64."""
+    least = int(np.iinfo(kind).min)
+    x, weights = (
+        integers(kind, least, least + 256, 1, 16, 6, 7),
+        integers(np.int8, -128, 128, 16, 16, taps, taps),
+    )
+    bias, scales = (
+        integers(np.int32, -9999, 9999, 16),
+        RANDOM.uniform(0.005, 0.01, 16).astype(np.float32),
+    )
+    x_scale, y_scale = np.array(0.02, np.float32), np.array(0.25, np.float32)
+    x_zero, y_zero = np.array(least + 100, kind), np.array(least + 120, kind)
+    stored = [x_scale, x_zero, weights, scales, np.zeros(16, np.int8), y_scale, y_zero, bias]
+
+    padded = np.pad(x.astype(np.int64) - x_zero, [(0, 0)] * 2 + [(taps // 2, taps // 2)] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (2, 3))
+    sums = np.einsum("nchwij,ocij->nohw", windows, weights.astype(np.int64)) + bias[:, None, None]
+    steps = np.rint(sums * (scales.astype(np.float64) * x_scale / y_scale)[:, None, None])
+    y: np.ndarray = np.clip(steps + y_zero, least, least + 255).astype(kind)
+
+    name, inputs = f"full-range-{kind.__name__}-{taps}", [x, *([tensor] for tensor in stored)]
+    return single(name, "QLinearConv", inputs, "b" if least else "u", pads=[taps // 2] * 4), [y]
+
+
+def worked_out() -> Iterator[tuple[Case, Call]]:
+    """Cases that ONNX Runtime refuses or answers inexactly, with their outputs."""
+    for kind in (np.uint8, np.int8):
+        for taps in (1, 3):
+            yield full_range_convolution(kind, taps)
+
+    white, scales = np.full((1, 2, 5, 5), 255, np.uint8), [np.array([1, 1, 3, 3], np.float32)]
+    case = single("resize-flat", "Resize", [white, None, scales], "u", mode="linear")
+    yield case, [np.full((1, 2, 15, 15), 255, np.uint8)]
+
+    # Output 5 lies exactly on input 1.
+    case = single(
+        "nearest-symmetric",
+        "Resize",
+        [np.arange(3, dtype=np.float32), None, None, [np.array([11])]],
+        coordinate_transformation_mode="half_pixel_symmetric",
+        nearest_mode="floor",
+    )
+    yield case, [np.array([0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2], np.float32)]
+
+    def attend(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> Call:
+        weights = np.exp(q @ k.swapaxes(2, 3) / 2)
+        return [weights / weights.sum(3, keepdims=True) @ v]
+
+    # A mask that is the same for all of a query's keys changes nothing.
+    q, (k, v) = reals(1, 2, 3, 4), reals(2, 1, 2, 5, 4)
+    yield in_opset(23, single("mask-23", "Attention", [q, k, v, reals(3, 1)])), attend(q, k, v)
+    held = [np.concatenate([x, x * np.nan], 2) for x in (k, v)]
+    case = single("attention-unused", "Attention", [q, *held, None, None, None, np.array([5])])
+    yield in_opset(24, case), attend(q, k, v)
+
+    x, skip = reals(2, 2, 3, 8)
+    case = single(
+        "skip-statistics", "ms::SkipLayerNormalization", [x, skip, [np.ones(8, np.float32)]], "fff"
+    )
+    mean, deviation = (x + skip).mean(2, keepdims=True), (x + skip).std(2, keepdims=True)
+    yield case, [(x + skip - mean) / deviation, mean, 1 / deviation]
+
+    # ONNX Runtime also quantizes the activations. The truth is its LSTM on the real weights.
+    x, bias = reals(4, 2, 3), [reals(2, 16)]
+    w, r = (integers(np.int8, -60, 60, 2, depth, 8) for depth in (3, 2))
+    w_scale, r_scale = abs(reals(2)) / 99, abs(reals(2, 8)) / 99
+    real = [[(w * w_scale[:, None, None]).swapaxes(1, 2)], [(r * r_scale[:, None]).swapaxes(1, 2)]]
+    settings: dict[str, Any] = {"hidden_size": 2, "direction": "bidirectional"}
+    _, plain, calls = single("plain", "LSTM", [x, *real, bias], "fff", **settings)
+    parameters = [
+        [p] for scale in (w_scale, r_scale) for p in (scale, np.zeros_like(scale, np.int8))
+    ]
+    inputs = [x, [w], [r], bias, None, None, None, None, *parameters]
+    case = single("quantized-lstm", "ms::DynamicQuantizeLSTM", inputs, "fff", **settings)
+    truth = answers(plain, calls)[0]
+    np.testing.assert_allclose(answers(case[1], calls)[0][0], truth[0], atol=0.03)
+    yield case, truth
+
+
 def programs() -> Iterator[Case]:
     calls = {
         "branch": [[np.ones((2, 3), np.float32) * sign] for sign in (1, -1)],
@@ -249,6 +469,7 @@ def programs() -> Iterator[Case]:
         "shape-input": [[reals(2, 3, 4), np.array(shape)] for shape in ([4, 6], [0, -1], [24, 1])],
         "odd-sizes": [[reals(2, past), reals(2, 1), reals(2, past + 1)] for past in (3, 0, 7)],
         "default-input": [[reals(2)]],
+        "trips": [[np.array(most)] for most in (3, 0, np.iinfo(np.int64).max)],
     }
     for name, inputs in calls.items():
         text = (Path(__file__).parent / "programs" / f"{name}.onnxtxt").read_text()
@@ -343,6 +564,11 @@ def main(out: Path) -> None:
             write(out / name, model, calls)
     with tempfile.TemporaryDirectory() as scratch:
         exports(out, Path(scratch))
+    for family in (resizing, extremes, masks, quantized_parts, vectors):
+        for name, model, calls in family():
+            write(out / name, model, calls)
+    for (name, model, calls), outputs in worked_out():
+        write(out / name, model, calls, truth=[outputs])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ use pteron_aten::fragments::wrap_axis;
 use pteron_graph::{Builder, Dim, Error, Result, Value};
 use pteron_tensor::{DType, Scalar, Tensor};
 
-use crate::contents::Contents;
+use crate::contents::{Contents, NO_LIMIT};
 use crate::format::{Attribute, Graph, Node, element_type};
 
 /// What a name in an ONNX graph stands for.
@@ -120,7 +120,18 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn sizes_of(&self, g: &mut Builder, x: Value) -> Result<Vec<Dim>> {
-        self.contents.borrow_mut().sizes(g, x, |_| 1)
+        self.contents
+            .borrow_mut()
+            .sizes(g, x, |g, x, _| g.read(x, 1))
+    }
+
+    /// [`Call::sizes_of`] for limits, among which the extremes of `I64` mean that there is none.
+    pub(crate) fn limits_of(&self, g: &mut Builder, x: Value) -> Result<Vec<Dim>> {
+        self.contents.borrow_mut().sizes(g, x, |g, x, _| {
+            let x = g.cast(x, DType::I64)?;
+            let x = g.clamp(x, -NO_LIMIT, NO_LIMIT)?;
+            g.read(x, 1)
+        })
     }
 
     /// An input of one integer, as a dimension.
@@ -156,7 +167,8 @@ impl<'a> Call<'a> {
         let Some(x) = self.optional(position)? else {
             return Ok(None);
         };
-        let sizes = self.contents.borrow_mut().sizes(g, x, |i| i as i64)?;
+        let read = |g: &mut Builder, x, position: usize| g.read(x, position as i64);
+        let sizes = self.contents.borrow_mut().sizes(g, x, read)?;
         Ok(Some(sizes.iter().map(|size| g.pin(size)).collect()))
     }
 

@@ -21,6 +21,9 @@ const MAX_REMEMBERED: usize = 1 << 20;
 /// The most elements of a list of sizes.
 const MAX_LIST: usize = 4096;
 
+/// The greatest size that can be read from a tensor. As a limit, it stands for any greater one.
+pub(crate) const NO_LIMIT: i64 = 1 << 48;
+
 /// `F32` holds each whole number up to this one.
 const EXACT: i64 = 1 << 24;
 
@@ -135,12 +138,12 @@ impl Contents {
         }
     }
 
-    /// The integers of `x` as dimensions. `guess` gives the example of one that must be read, by position.
+    /// The integers of `x` as dimensions. `read` gets each that only a call can show, with its position.
     pub(crate) fn sizes(
         &mut self,
         g: &mut Builder,
         x: Value,
-        guess: impl Fn(usize) -> i64,
+        read: impl Fn(&mut Builder, Value, usize) -> Result<Dim>,
     ) -> Result<Vec<Dim>> {
         let count = g.count(&g.shape(x))?;
         let count = g.pin(&count) as usize;
@@ -159,7 +162,7 @@ impl Contents {
             None => {
                 let list = g.reshape(x, &[count.into()])?;
                 let element = g.slice(list, 0, position, 1, 1)?;
-                g.read(element, guess(position))
+                read(g, element, position)
             }
         };
         elements.iter().enumerate().map(size).collect()

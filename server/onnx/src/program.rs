@@ -19,6 +19,13 @@ pub struct Program {
     node_limit: usize,
 }
 
+/// What an import gives.
+enum Built {
+    Whole(Graph),
+    /// A guess of a read was wrong. The graph only learns the reads of a call, for the next import.
+    Probe(Graph),
+}
+
 impl Program {
     /// Reads a model, given its [`external_files`](crate::external_files) and bounds for its axes by name.
     ///
@@ -48,12 +55,14 @@ impl Program {
             .to_vec();
         candidates.dedup();
 
-        let count = candidates.len();
+        let can_vary = candidates.len() > 1;
         for shapes in candidates {
             match self.build(&shapes, &[]) {
-                Err(error) if error.kind() == ErrorKind::InvalidInput && count > 1 => continue,
-                Ok((graph, true)) => self.learn_outputs(&graph),
-                _ => {}
+                Ok(Built::Whole(graph)) => self.learn_outputs(&graph),
+                Ok(Built::Probe(_)) => {}
+                Err(error) if error.kind() == ErrorKind::InvalidInput && can_vary => continue,
+                // No shape would mend it. `first_graph` meets it again, and the load reports it.
+                Err(_) => {}
             }
             self.examples = Some(shapes);
             return;
@@ -87,8 +96,7 @@ impl Program {
         Ok((g, inputs))
     }
 
-    /// Also says whether the graph is whole, and not one that [`Self::give_up`] made.
-    fn build(&self, examples: &[Vec<usize>], reads: &[Reading]) -> Result<(Graph, bool)> {
+    fn build(&self, examples: &[Vec<usize>], reads: &[Reading]) -> Result<Built> {
         if !self.meta.unsupported.is_empty() {
             let missing = self.meta.unsupported.join("; ");
             return Err(Error::unsupported(format!("not supported: {missing}")));
@@ -96,9 +104,9 @@ impl Program {
         let (mut g, inputs) = self.start(examples)?;
         g.set_reads(reads);
         match import::run(&mut g, &self.model, inputs) {
-            Ok(outputs) => Ok((g.finish(&outputs), true)),
+            Ok(outputs) => Ok(Built::Whole(g.finish(&outputs))),
             Err(error) if error.kind() == ErrorKind::InvalidInput && g.rests_on_a_guess() => {
-                Ok((self.give_up(g)?, false))
+                self.give_up(g).map(Built::Probe)
             }
             Err(error) => Err(error),
         }
@@ -133,7 +141,8 @@ impl pteron_graph::Program for Program {
     }
 
     fn import(&self, _method: usize, examples: &[Vec<usize>], reads: &[Reading]) -> Result<Graph> {
-        self.build(examples, reads).map(|(graph, _)| graph)
+        let (Built::Whole(graph) | Built::Probe(graph)) = self.build(examples, reads)?;
+        Ok(graph)
     }
 
     fn first_graph(&self, method: usize) -> Result<Graph> {

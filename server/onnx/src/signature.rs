@@ -137,6 +137,10 @@ fn tensor(port: &Port, bounds: &BTreeMap<String, usize>) -> ValueMeta {
         Size::Dynamic(_) => Axis::ANY,
     };
     let mut axes: Vec<_> = port.shape.iter().flatten().map(axis).collect();
+    if port.shape.is_none() {
+        // With no axes, it would pass for a scalar.
+        axes.push(Axis::ANY);
+    }
     for (axis, names) in dynamic_axes(port) {
         let given = names.iter().filter_map(|name| bounds.get(name).copied());
         axes[axis] = Axis::UpTo(given.fold(Axis::ANY.bound(), usize::min));

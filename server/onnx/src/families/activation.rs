@@ -2,7 +2,7 @@
 
 use pteron_aten::fragments::{leaky_relu, over_reals, scaled, scaled_elu};
 use pteron_graph::UnaryOp::{self, *};
-use pteron_graph::{Builder, Error, Result, Value};
+use pteron_graph::{Builder, Condition, Error, Result, Value};
 
 use super::elementwise::unary;
 use super::family;
@@ -34,12 +34,17 @@ family! {
 }
 
 fn named(g: &mut Builder, call: &Call, name: &str) -> Result<Value> {
-    activate(
-        g,
-        call.input(0)?,
-        name,
-        [call.get("alpha")?, call.get("beta")?],
-    )
+    activate(g, call.input(0)?, name, parameters(call, name, "")?)
+}
+
+/// Those of the attributes alpha and beta that a function takes, with `prefix` before their names.
+pub(super) fn parameters(call: &Call, function: &str, prefix: &str) -> Result<[Option<f64>; 2]> {
+    let mut values = [None; 2];
+    let named = values.iter_mut().zip(["alpha", "beta"]);
+    for (value, name) in named.take(parameter_count(function)) {
+        *value = call.get(&format!("{prefix}{name}"))?;
+    }
+    Ok(values)
 }
 
 /// How many of alpha and beta a function takes.
@@ -174,13 +179,21 @@ fn shrink(g: &mut Builder, call: &Call) -> Result<Value> {
     g.cast(y, g.dtype(x))
 }
 
+type AlongAxis = fn(&mut Builder, Value, usize) -> Result<Value>;
+
+fn along(g: &mut Builder, call: &Call, function: AlongAxis) -> Result<Value> {
+    along_as_in(g, call, call.input(0)?, call.version(), function)
+}
+
 /// Before opset 13, the axes from `axis` on count as one.
-fn along(
+pub(super) fn along_as_in(
     g: &mut Builder,
     call: &Call,
-    function: fn(&mut Builder, Value, usize) -> Result<Value>,
+    x: Value,
+    opset: i64,
+    function: AlongAxis,
 ) -> Result<Value> {
-    let (x, flattens) = (call.input(0)?, call.version() < 13);
+    let flattens = opset < 13;
     let axis = call.axis(g, x, if flattens { 1 } else { -1 })?;
     if !flattens || axis + 1 == g.rank(x) {
         return function(g, x, axis);
@@ -191,6 +204,9 @@ fn along(
 }
 
 fn hardmax(g: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    if !g.expects(Condition::ne(g.dim(x, axis)?, 0)) {
+        return Ok(x);
+    }
     let (best, positions) = (
         g.arg_reduce(x, axis, true)?,
         g.positions(&g.shape(x), axis)?,

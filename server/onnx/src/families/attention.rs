@@ -51,6 +51,15 @@ pub(super) fn remembered(g: &mut Builder, past: Option<Value>, new: Value) -> Re
     past.map_or(Ok(new), |past| g.concat(&[past, new], 2))
 }
 
+/// Zeros the slots of `[B, L, H, D]` from `ends` on, which is `[B, 1]`. A cache's unused part may hold
+/// anything, and a mask does not hide a NaN.
+pub(super) fn cleared_from(g: &mut Builder, cache: Value, ends: Value) -> Result<Value> {
+    let slots = g.iota(g.dim(cache, 1)?)?;
+    let is_used = g.lt(slots, ends)?;
+    let is_used = with_trailing(g, is_used, 2)?;
+    g.select(is_used, cache, 0)
+}
+
 /// Repeats each entry of an axis, so that it has `count`.
 fn repeated(g: &mut Builder, x: Value, axis: usize, count: &Dim) -> Result<Value> {
     let mut shape = g.shape(x);
@@ -161,19 +170,26 @@ fn attention(g: &mut Builder, call: &Call) -> Result<[Option<Value>; 4]> {
         if g.dtype(mask) == DType::Bool {
             mask = g.select(mask, 0.0, f64::NEG_INFINITY)?;
         }
-        let (mask, last) = (
-            g.cast(mask, g.dtype(mask).promote(DType::F16))?,
-            g.rank(mask).saturating_sub(1),
-        );
-        let widths = [Dim::ZERO, &lengths[1] - g.dim(mask, last)?];
-        let mask = match g.holds(Condition::eq(&widths[1], 0)) {
-            true => mask,
-            false => g.pad(mask, last, widths, f64::NEG_INFINITY)?,
-        };
+        mask = g.cast(mask, g.dtype(mask).promote(DType::F16))?;
+        // From opset 24 on, a short mask hides the keys that it leaves out. Before, it must broadcast.
+        if call.version() >= 24 {
+            let last = g.rank(mask).saturating_sub(1);
+            let widths = [Dim::ZERO, &lengths[1] - g.dim(mask, last)?];
+            if !g.holds(Condition::eq(&widths[1], 0)) {
+                mask = g.pad(mask, last, widths, f64::NEG_INFINITY)?;
+            }
+        }
         scores.add(g, mask)?;
     }
     let mut offset = g.size(&(&lengths[1] - fresh))?;
+    let mut operands = [q, k, v];
     if let Some(filled) = call.optional(6)? {
+        let ends = with_trailing(g, filled, 1)?;
+        for cache in &mut operands[1..] {
+            let slots = g.transpose(*cache, 1, 2)?;
+            let slots = cleared_from(g, slots, ends)?;
+            *cache = g.transpose(slots, 1, 2)?;
+        }
         let (filled, keys) = (with_trailing(g, filled, 3)?, g.iota(&lengths[1])?);
         let visible = g.lt(keys, filled)?;
         scores.hide(g, visible, f64::NEG_INFINITY)?;
@@ -194,7 +210,7 @@ fn attention(g: &mut Builder, call: &Call) -> Result<[Option<Value>; 4]> {
         scores.hide(g, visible, f64::NEG_INFINITY)?;
     }
 
-    let y = scores.attend(g, [q, k, v])?;
+    let y = scores.attend(g, operands)?;
     let stage: usize = call.or("qk_matmul_output_mode", 0)?;
     let stages = call.wants(3).then(|| scores.stages(g, q, k)).transpose()?;
     let shown = stages.and_then(|stages| stages.get(stage).copied());

@@ -59,10 +59,9 @@ fn dropout(g: &mut Builder, call: &Call) -> Result<[Value; 2]> {
     let (x, _ratio) = (call.input(0)?, call.optional(1)?);
     if call.optional(2)?.is_some() {
         let is_training = call.size(g, 2)?;
-        g.require(
-            Condition::eq(is_training, 0),
-            "training mode is not supported",
-        )?;
+        if !g.expects(Condition::eq(is_training, 0)) {
+            return Err(Error::unsupported("training mode is not supported"));
+        }
     }
     Ok([x, g.full(DType::Bool, &g.shape(x), true)?])
 }

@@ -150,14 +150,24 @@ fn choose(g: &mut Builder, call: &Call) -> Result<Value> {
     g.select(condition, a, b)
 }
 
+/// A limit that is left out is the type's greatest finite number, or its least.
 fn clip(g: &mut Builder, call: &Call) -> Result<Value> {
     let mut x = call.input(0)?;
-    for (op, position, name) in [(Max, 1, "min"), (Min, 2, "max")] {
+    let greatest = match g.dtype(x) {
+        DType::F16 => Some(65504.0),
+        DType::BF16 => Some(f32::from_bits(0x7f7f_0000).into()),
+        DType::F32 => Some(f32::MAX.into()),
+        DType::F64 => Some(f64::MAX),
+        _ => None,
+    };
+    for (op, position, name, sign) in [(Max, 1, "min", -1.0), (Min, 2, "max", 1.0)] {
         if let Some(limit) = call.get::<f64>(name)? {
             x = g.binary(op, x, limit)?;
         } else if let Some(limit) = call.optional(position)? {
             let limit = g.reshape(limit, &[])?;
             x = g.binary(op, x, limit)?;
+        } else if let Some(greatest) = greatest {
+            x = g.binary(op, x, sign * greatest)?;
         }
     }
     Ok(x)

@@ -4,21 +4,23 @@ use pteron_aten::fragments::{dequantize_with, linear, widen, with_bias, with_tra
 use pteron_graph::{BinaryOp, Builder, Condition, Dim, Result, UnaryOp, Value, WeightFormat};
 use pteron_tensor::{DType, Tensor};
 
-use super::activation::{activate, self_gated};
+use super::activation::{activate, along_as_in, parameters, self_gated};
 use super::convolution::convolution;
 use super::elementwise::unary;
 use super::family;
 use super::linear::{gemm, scaled_product};
-use super::pooling::spatial;
+use super::pooling::{average_of, spatial};
 use super::quantized::{
-    dequantize_linear, dynamic, integer_product, quantize_linear, quantized_output, real_bias,
-    real_input,
+    Steps, dequantize_linear, dynamic, integer_product, quantize_linear, quantized_output,
+    real_bias, real_input,
 };
-use crate::call::Call;
+use super::recurrent::quantized_lstm;
+use crate::call::{Call, axis_of};
 
 family! {
     "BiasGelu" => biased(UnaryOp::Gelu),
     "DequantizeLinear" => dequantize_linear,
+    "DynamicQuantizeLSTM" => quantized_lstm,
     "DynamicQuantizeMatMul" => dynamic_matmul,
     "FastGelu" => biased(UnaryOp::GeluTanh),
     "FusedConv" => fused_convolution,
@@ -29,10 +31,14 @@ family! {
     "MatMulNBits" => block_matmul,
     "QGemm" => quantized_gemm,
     "QLinearAdd" => quantized_binary(BinaryOp::Add),
+    "QLinearAveragePool" => quantized_average,
+    "QLinearConcat" => quantized_concat,
     "QLinearGlobalAveragePool" => quantized_global_average,
     "QLinearLeakyRelu" => quantized_activation("LeakyRelu"),
     "QLinearMul" => quantized_binary(BinaryOp::Mul),
     "QLinearSigmoid" => quantized_activation("Sigmoid"),
+    "QLinearSoftmax" => quantized_softmax,
+    "QLinearWhere" => quantized_choice,
     "QuantizeLinear" => quantize_linear,
     "QuickGelu" => self_gated(1.702),
 }
@@ -58,12 +64,7 @@ fn fused_convolution(g: &mut Builder, call: &Call) -> Result<Value> {
 
 fn fused_gemm(g: &mut Builder, call: &Call) -> Result<Value> {
     let (y, name) = (gemm(g, call)?, call.required("activation")?);
-    activate(
-        g,
-        y,
-        name,
-        [call.get("activation_alpha")?, call.get("activation_beta")?],
-    )
+    activate(g, y, name, parameters(call, name, "activation_")?)
 }
 
 fn fused_matmul(g: &mut Builder, call: &Call) -> Result<Value> {
@@ -77,7 +78,7 @@ fn fused_matmul(g: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// `sums * a_scale * b_scale + bias`
-fn rescaled(
+pub(super) fn scaled_sums(
     g: &mut Builder,
     sums: Value,
     [a, b]: [Value; 2],
@@ -97,13 +98,13 @@ fn dynamic_matmul(g: &mut Builder, call: &Call) -> Result<Value> {
         [a, call.input(1)?],
         [Some(zero_point), call.optional(3)?],
     )?;
-    rescaled(g, sums, [scale, call.input(2)?], call.optional(4)?)
+    scaled_sums(g, sums, [scale, call.input(2)?], call.optional(4)?)
 }
 
 fn integer_matmul(g: &mut Builder, call: &Call) -> Result<Value> {
     let [a, b, a_scale, b_scale] = call.inputs()?;
     let sums = integer_product(g, call, [a, b], [call.optional(4)?, call.optional(5)?])?;
-    rescaled(g, sums, [a_scale, b_scale], call.optional(6)?)
+    scaled_sums(g, sums, [a_scale, b_scale], call.optional(6)?)
 }
 
 /// The weights are `[N, blocks, bytes]`, with a scale and perhaps a zero point for each block.
@@ -186,7 +187,35 @@ fn quantized_binary(g: &mut Builder, call: &Call, op: BinaryOp) -> Result<Value>
 
 fn quantized_activation(g: &mut Builder, call: &Call, name: &str) -> Result<Value> {
     let x = real_input(g, call, 0, 0)?;
-    let y = activate(g, x, name, [call.get("alpha")?, None])?;
+    let y = activate(g, x, name, parameters(call, name, "")?)?;
+    quantized_output(g, call, 3, y)
+}
+
+fn quantized_softmax(g: &mut Builder, call: &Call) -> Result<Value> {
+    let x = real_input(g, call, 0, 0)?;
+    let y = along_as_in(g, call, x, call.required("opset")?, Builder::softmax)?;
+    quantized_output(g, call, 3, y)
+}
+
+/// The result's scale and zero point come first.
+fn quantized_concat(g: &mut Builder, call: &Call) -> Result<Value> {
+    let (first, positions) = (call.input(2)?, call.positions_from(2).step_by(3));
+    let parts = positions.map(|position| real_input(g, call, position, 0));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let y = g.concat(&parts, axis_of(g, first, call.required("axis")?)?)?;
+    Steps::at(call, 0, 0)?.quantize(g, call, y, g.dtype(first))
+}
+
+fn quantized_choice(g: &mut Builder, call: &Call) -> Result<Value> {
+    let (a, b) = (real_input(g, call, 1, 0)?, real_input(g, call, 4, 0)?);
+    let y = g.select(call.input(0)?, a, b)?;
+    Steps::at(call, 7, 0)?.quantize(g, call, y, g.dtype(call.input(1)?))
+}
+
+fn quantized_average(g: &mut Builder, call: &Call) -> Result<Value> {
+    call.only("channels_last", 0)?;
+    let x = real_input(g, call, 0, 0)?;
+    let y = average_of(g, call, x)?;
     quantized_output(g, call, 3, y)
 }
 

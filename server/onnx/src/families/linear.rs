@@ -184,16 +184,34 @@ impl Labelled {
     }
 }
 
+/// The summed labels that have size 1 in only one of two operands.
+fn stretched(g: &mut Builder, [a, b]: [&Labelled; 2], needed: &[Label]) -> Result<Vec<Label>> {
+    let mut found = Vec::new();
+    let is_summed = |label: &&Label| b.labels.contains(label) && !needed.contains(label);
+    for &label in a.labels.iter().filter(is_summed) {
+        let [left, right] = [a, b].map(|x| x.sizes(g, &[label]).remove(0));
+        if g.expects(Condition::eq(&left, &right)) {
+            continue;
+        }
+        if !g.holds(Condition::eq(&left, 1)) && !g.holds(Condition::eq(&right, 1)) {
+            g.require(Condition::eq(left, right), "a summed label has one size")?;
+        }
+        found.push(label);
+    }
+    Ok(found)
+}
+
 fn contract(g: &mut Builder, a: Labelled, b: Labelled, needed: &[Label]) -> Result<Labelled> {
+    // What is the same along a label is a factor of the other's sum over it.
+    let (stretched, mut kept) = (stretched(g, [&a, &b], needed)?, a.labels.clone());
+    kept.retain(|label| !stretched.contains(label));
+    let a = a.summed(g, &kept)?;
     let b = b.summed(g, &[needed, &a.labels].concat())?;
     let (shared, rows): (Vec<_>, Vec<_>) = a.labels.iter().partition(|x| b.labels.contains(x));
     let (batch, inner): (Vec<_>, Vec<_>) = shared.iter().partition(|x| needed.contains(x));
     let columns: Vec<_> = (b.labels.iter().copied())
         .filter(|x| !shared.contains(x))
         .collect();
-    for (left, right) in a.sizes(g, &inner).into_iter().zip(b.sizes(g, &inner)) {
-        g.require(Condition::eq(left, right), "a summed label has one size")?;
-    }
 
     let left = a.matrices(g, [&batch, &rows, &inner])?;
     let right = b.matrices(g, [&batch, &inner, &columns])?;

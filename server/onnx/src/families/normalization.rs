@@ -1,7 +1,7 @@
 //! Normalization.
 
 use pteron_aten::fragments::{
-    moments, normalize, over_reals, per_channel, standardize, widen, with_trailing,
+    moments, normalize, over_reals, per_channel, rsqrt, standardize, widen, with_trailing,
 };
 use pteron_graph::{BinaryOp, Builder, Condition, Dim, PoolKind, Result, UnaryOp, Value, Window};
 use pteron_tensor::DType;
@@ -117,7 +117,24 @@ fn layer(g: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     Ok(results)
 }
 
-fn root_mean_square(g: &mut Builder, call: &Call) -> Result<Value> {
+/// The mean over the axes from `axis` on, and what a norm over them multiplies by. Both are `F32`.
+pub(super) fn statistics(
+    g: &mut Builder,
+    x: Value,
+    axis: usize,
+    centered: bool,
+    epsilon: f64,
+) -> Result<[Value; 2]> {
+    let (x, axes) = (g.cast(x, DType::F32)?, Vec::from_iter(axis..g.rank(x)));
+    let mean = g.mean(x, &axes)?;
+    let x = if centered { g.sub(x, mean)? } else { x };
+    let squares = g.mul(x, x)?;
+    let spread = g.mean(squares, &axes)?;
+    let spread = g.add(spread, epsilon)?;
+    Ok([mean, rsqrt(g, spread)?])
+}
+
+fn root_mean_square(g: &mut Builder, call: &Call) -> Result<[Option<Value>; 2]> {
     let [x, weight] = call.inputs()?;
     let (axis, shape, wide) = (call.axis(g, x, -1)?, g.shape(x), widen(g, x)?);
     let rows = g.reshape_unchecked(
@@ -126,7 +143,11 @@ fn root_mean_square(g: &mut Builder, call: &Call) -> Result<Value> {
     )?;
     let y = g.norm(rows, false, epsilon(call)?, [None, None])?;
     let y = g.reshape_unchecked(y, &shape)?;
-    rescaled(g, [weight, y], weight, None)
+    let inverse = match call.wants(1) {
+        true => Some(statistics(g, x, axis, false, epsilon(call)?)?[1]),
+        false => None,
+    };
+    Ok([Some(rescaled(g, [weight, y], weight, None)?), inverse])
 }
 
 /// `x / (bias + alpha * mean(x²))^beta`, with the mean over `size` neighbouring channels

@@ -74,8 +74,12 @@ fn pool(
 }
 
 fn average(g: &mut Builder, call: &Call) -> Result<Value> {
+    average_of(g, call, call.input(0)?)
+}
+
+pub(super) fn average_of(g: &mut Builder, call: &Call, x: Value) -> Result<Value> {
     let counts_padding = call.flag("count_include_pad")?;
-    over_reals(g, call.input(0)?, |g, x| {
+    over_reals(g, x, |g, x| {
         pool(g, call, x, |g, x, window| {
             if !counts_padding {
                 return mean_of_taps(g, x, window);

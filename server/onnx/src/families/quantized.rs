@@ -15,6 +15,7 @@ use pteron_tensor::DType;
 use super::convolution::convolution_of;
 use super::family;
 use super::linear::product;
+use super::reduction::extreme;
 use crate::call::{Call, axis_of};
 
 family! {
@@ -84,6 +85,7 @@ impl Steps {
     }
 
     pub(super) fn dequantize(&self, g: &mut Builder, call: &Call, q: Value) -> Result<Value> {
+        check_zero_points(g, q, self.zero_points)?;
         if let Some(affine) = self.affine(g, call, g.dtype(q)) {
             let q = signed(g, q)?;
             return g.dequantize(q, affine);
@@ -150,6 +152,16 @@ impl Steps {
     }
 }
 
+fn check_zero_points(g: &Builder, q: Value, zero_points: Option<Value>) -> Result<()> {
+    match zero_points.map(|x| g.dtype(x)) {
+        Some(dtype) if dtype != g.dtype(q) => Err(Error::malformed(format!(
+            "a tensor of {} can't have a zero point of {dtype}",
+            g.dtype(q)
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// `I8` plus 128 as `U8`, or the reverse.
 fn flipped(g: &mut Builder, q: Value, dtype: DType) -> Result<Value> {
     let bits = g.binary(BinaryOp::Xor, q, 0x80)?;
@@ -211,7 +223,7 @@ pub(super) fn dynamic(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
     let x = widen(g, call.input(0)?)?;
     let all = flatten(g, x)?;
     let [low, high] = [Reduction::Min, Reduction::Max].map(|how| {
-        let extreme = g.reduce(how, all, &[0])?;
+        let extreme = extreme(g, how, all, &[0])?;
         let extreme = g.squeeze(extreme, &[0])?;
         g.binary(how.operator(), extreme, 0.0)
     });
@@ -310,12 +322,22 @@ pub(super) fn integer_product(
     [a, b]: [Value; 2],
     [za, zb]: [Option<Value>; 2],
 ) -> Result<Value> {
-    if g.rank(a) < 2 || g.rank(b) < 2 {
-        return Err(Error::unsupported(
-            "a product of integer vectors is not supported",
-        ));
+    if g.rank(b) == 1 {
+        let column = g.unsqueeze(b, 1)?;
+        let y = integer_product(g, call, [a, column], [za, zb])?;
+        return g.squeeze(y, &[g.rank(y) - 1]);
     }
+    if g.rank(a) == 1 {
+        let row = g.unsqueeze(a, 0)?;
+        let y = integer_product(g, call, [row, b], [za, zb])?;
+        return g.squeeze(y, &[g.rank(y) - 2]);
+    }
+    if g.rank(a) == 0 || g.rank(b) == 0 {
+        return Err(Error::invalid("an operand of a product must have an axis"));
+    }
+
     let mut zero = |x, given: Option<Value>| {
+        check_zero_points(g, x, given)?;
         let given = given.map_or_else(|| g.scalar(g.dtype(x), 0), Ok)?;
         let moved = signed(g, given)?;
         g.cast(moved, DType::I32)

@@ -1,6 +1,8 @@
 //! Recurrent layers. They are unrolled, so each length of the sequence takes a graph of its own.
 
-use pteron_aten::fragments::{linear, reverse, select, stack, widen, with_trailing};
+use pteron_aten::fragments::{
+    dequantize_with, linear, reverse, select, stack, widen, with_trailing,
+};
 use pteron_graph::{Builder, Condition, Dim, Result, Value};
 
 use super::activation::{activate, parameter_count};
@@ -48,11 +50,41 @@ struct Direction<'a> {
     is_variant: bool,
 }
 
-/// The hidden state at each step, and each last state.
 fn layer(g: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
+    layer_of(g, call, cell, call.inputs()?)
+}
+
+/// An LSTM whose two weights are integers, and transposed. Inputs 8 to 11 are their scales and zero
+/// points, for each direction and perhaps each gate.
+pub(super) fn quantized_lstm(g: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    let mut operands: [Value; 3] = call.inputs()?;
+    for (weights, position) in operands[1..].iter_mut().zip([8, 10]) {
+        let mut spread = |x: Value| {
+            let rows = with_trailing(g, x, usize::from(g.rank(x) == 1))?;
+            g.unsqueeze(rows, 1)
+        };
+        let scales = spread(call.input(position)?)?;
+        let zero_points = spread(call.input(position + 1)?)?;
+        let real = dequantize_with(g, *weights, scales, Some(zero_points))?;
+        *weights = g.transpose(real, 1, 2)?;
+    }
+    layer_of(g, call, Cell::Lstm, operands)
+}
+
+/// The hidden state at each step, and each last state.
+fn layer_of(
+    g: &mut Builder,
+    call: &Call,
+    cell: Cell,
+    [x, weights, recurrence]: [Value; 3],
+) -> Result<Vec<Value>> {
     call.ignore(&["hidden_size"]);
-    let ([x, weights, recurrence], batch_axis) =
-        (call.inputs()?, usize::from(call.flag("layout")?));
+    let batch_axis = usize::from(call.flag("layout")?);
+    let (is_variant, peepholes) = match cell {
+        Cell::Plain => (false, None),
+        Cell::Gru => (call.flag("linear_before_reset")?, None),
+        Cell::Lstm => (call.flag("input_forget")?, call.optional(7)?),
+    };
     let ways: [(_, &[bool]); 3] = [
         ("forward", &[false]),
         ("reverse", &[true]),
@@ -81,10 +113,10 @@ fn layer(g: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
             width: width.clone(),
             recurrence: own(g, recurrence, 0)?,
             bias,
-            peepholes: call.optional(7)?.map(|x| own(g, x, 0)).transpose()?,
+            peepholes: peepholes.map(|x| own(g, x, 0)).transpose()?,
             functions,
             clip: call.get("clip")?,
-            is_variant: call.flag("linear_before_reset")? | call.flag("input_forget")?,
+            is_variant,
         };
         let oriented = |g: &mut Builder, x| match (ways[way], lengths) {
             (false, _) => Ok(x),

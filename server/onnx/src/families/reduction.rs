@@ -2,7 +2,7 @@
 
 use pteron_aten::fragments::{reverse, top, widen};
 use pteron_graph::Reduction::{self, *};
-use pteron_graph::{Builder, Dim, Result, UnaryOp, Value};
+use pteron_graph::{Builder, Condition, Dim, Result, UnaryOp, Value};
 use pteron_tensor::{DType, Scalar};
 
 use super::family;
@@ -101,9 +101,10 @@ fn log_sum_exp(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
 }
 
 /// The extreme of no elements is the type's opposite one.
-fn extreme(g: &mut Builder, how: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
+pub(super) fn extreme(g: &mut Builder, how: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
     let (mut shape, dtype) = (g.shape(x), g.dtype(x));
-    if dtype == DType::Bool || axes.iter().all(|&axis| shape[axis] != Dim::ZERO) {
+    let is_filled = |&axis: &usize| g.expects(Condition::ne(&shape[axis], 0));
+    if dtype == DType::Bool || axes.iter().all(is_filled) {
         return g.reduce(how, x, axes);
     }
     let greatest = if dtype.is_unsigned() {

@@ -39,11 +39,21 @@ enum Mapping {
     Crop,
 }
 
+/// How a position becomes that of the nearest input.
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    HalfDown,
+    HalfUp,
+    Down,
+    Up,
+    /// Before opset 11: up on an axis that shrinks, and else down.
+    ByScale,
+}
+
 struct Settings {
     filter: Filter,
     mapping: Mapping,
-    /// What is added to a position, and how that is rounded, to find the nearest input.
-    rounding: (f64, UnaryOp),
+    rounding: Rounding,
     cubic_coefficient: f64,
     antialias: bool,
     exclude_outside: bool,
@@ -64,11 +74,7 @@ struct Resize {
 
 impl Settings {
     fn of(call: &Call) -> Result<Self> {
-        use {
-            Filter::*,
-            Mapping::*,
-            UnaryOp::{Ceil, Floor},
-        };
+        use {Filter::*, Mapping::*, Rounding::*};
         let filters = [("nearest", Nearest), ("linear", Linear), ("cubic", Cubic)];
         let mappings = [
             ("half_pixel", HalfPixel),
@@ -80,10 +86,10 @@ impl Settings {
             ("tf_crop_and_resize", Crop),
         ];
         let roundings = [
-            ("round_prefer_floor", (-0.5, Ceil)),
-            ("round_prefer_ceil", (0.5, Floor)),
-            ("floor", (0.0, Floor)),
-            ("ceil", (0.0, Ceil)),
+            ("round_prefer_floor", HalfDown),
+            ("round_prefer_ceil", HalfUp),
+            ("floor", Down),
+            ("ceil", Up),
         ];
         let is_old = call.version() < 11;
         Ok(Self {
@@ -94,7 +100,7 @@ impl Settings {
                 call.choice("coordinate_transformation_mode", &mappings)?
             },
             rounding: if is_old {
-                (0.0, Floor)
+                ByScale
             } else {
                 call.choice("nearest_mode", &roundings)?
             },
@@ -109,6 +115,15 @@ impl Settings {
 fn resize(g: &mut Builder, call: &Call) -> Result<Value> {
     let (x, settings) = (call.input(0)?, Settings::of(call)?);
     let resizes = resizes(g, call, &settings)?;
+
+    // A fractional scale that changes no size is a copy in ONNX Runtime, as it is in PyTorch.
+    let mut keeps_size = |resize: &Resize| g.holds(Condition::eq(&resize.to, &resize.from));
+    if settings.mapping != Mapping::Crop
+        && resizes.iter().any(|resize| !resize.is_exact)
+        && resizes.iter().all(&mut keeps_size)
+    {
+        return Ok(x);
+    }
 
     // An image of many channels comes from a convolution, which left it channels-last.
     let is_image = g.rank(x) == 4 && resizes.iter().all(|resize| resize.axis >= 2);
@@ -135,13 +150,16 @@ fn resize(g: &mut Builder, call: &Call) -> Result<Value> {
     if is_deep { g.move_axis(y, 3, 1) } else { Ok(y) }
 }
 
-/// Linear interpolation of integers truncates, as ONNX Runtime's does.
+/// Linear interpolation of integers truncates. A whole number must not fall by its rounding error.
 fn rounded_to(g: &mut Builder, y: Value, dtype: DType, settings: &Settings) -> Result<Value> {
     if settings.filter == Filter::Cubic || settings.antialias {
         return Err(Error::unsupported(format!(
             "this filter is not supported for {dtype}"
         )));
     }
+    let sign = g.unary(UnaryOp::Sign, y)?;
+    let margin = g.mul(sign, 1.0 / 1024.0)?;
+    let y = g.add(y, margin)?;
     g.unary(UnaryOp::Trunc, y)
 }
 
@@ -246,11 +264,13 @@ impl Resize {
             _ => {}
         }
 
+        if let Some(index) = self.exactly_nearest(g, settings)? {
+            return self.take(g, x, index);
+        }
         let positions = self.positions(g, settings.mapping)?;
-        let y = match (settings.filter, settings.rounding) {
-            (Filter::Nearest, (offset, rounding)) => {
-                let nearest = g.add(positions, offset)?;
-                let nearest = g.unary(rounding, nearest)?;
+        let y = match settings.filter {
+            Filter::Nearest => {
+                let nearest = self.rounded(g, positions, settings.rounding)?;
                 self.take(g, x, nearest)?
             }
             _ => self.filtered(g, call, x, positions, settings)?,
@@ -262,6 +282,59 @@ impl Resize {
         let is_inside = with_trailing(g, is_inside, g.rank(x) - self.axis - 1)?;
         let outside = g.scalar(g.dtype(y), settings.extrapolation)?;
         g.select(is_inside, y, outside)
+    }
+
+    /// Rounding to the nearest input in integers, since ties are common and a float would break them
+    /// by its own error. Plain floors and ceilings keep the error that ONNX Runtime's have.
+    fn exactly_nearest(&self, g: &mut Builder, settings: &Settings) -> Result<Option<Value>> {
+        use {Mapping::*, Rounding::*};
+        let has_ties =
+            matches!(settings.rounding, HalfDown | HalfUp) || settings.mapping == Symmetric;
+        if !(self.is_exact && has_ties && settings.filter == Filter::Nearest) {
+            return Ok(None);
+        }
+
+        // Output `i` lies half a step before `(2 * i * span + lead) / (2 * steps)`.
+        let (from, to) = (self.from.clone(), self.to.max(1));
+        let (span, lead, steps) = match settings.mapping {
+            HalfPixel | PyTorch | Symmetric => (from.clone(), from, to),
+            TensorFlow => (from.clone(), from + &to, to),
+            Asymmetric => (from, to.clone(), to),
+            Corners => (from - 1, (&to - 1).max(1), (&to - 1).max(1)),
+            Crop => return Ok(None),
+        };
+        let outputs = g.iota(&self.to)?;
+        let scaled = g.mul(outputs, span * 2)?;
+        let shift = match settings.rounding {
+            HalfUp => Dim::ZERO,
+            HalfDown => Dim::new(-1),
+            Down | ByScale => -steps.clone(),
+            Up => &steps - 1,
+        };
+        let scaled = g.add(scaled, lead + shift)?;
+        let index = g.binary(BinaryOp::Div, scaled, steps * 2)?;
+        if settings.mapping != PyTorch {
+            return Ok(Some(index));
+        }
+        let is_single = g.eq(&self.to, 1)?;
+        g.select(is_single, 0, index).map(Some)
+    }
+
+    fn rounded(&self, g: &mut Builder, positions: Value, rounding: Rounding) -> Result<Value> {
+        let (offset, op) = match rounding {
+            Rounding::HalfDown => (-0.5, UnaryOp::Ceil),
+            Rounding::HalfUp => (0.5, UnaryOp::Floor),
+            Rounding::Down => (0.0, UnaryOp::Floor),
+            Rounding::Up => (0.0, UnaryOp::Ceil),
+            Rounding::ByScale => {
+                let up = self.rounded(g, positions, Rounding::Up)?;
+                let down = self.rounded(g, positions, Rounding::Down)?;
+                let shrinks = g.lt(self.scale, 1.0)?;
+                return g.select(shrinks, up, down);
+            }
+        };
+        let moved = g.add(positions, offset)?;
+        g.unary(op, moved)
     }
 
     fn positions(&self, g: &mut Builder, mapping: Mapping) -> Result<Value> {
@@ -292,7 +365,7 @@ impl Resize {
         )?;
         match mapping {
             PyTorch => g.select(is_single, 0.0, positions),
-            Symmetric => {
+            Symmetric if !self.is_exact => {
                 let covered = g.div(&self.to, self.scale)?;
                 let margins = g.sub(&self.from, covered)?;
                 let margin = g.mul(margins, 0.5)?;

@@ -9,6 +9,7 @@ use pteron_tensor::Scalar;
 
 use super::family;
 use crate::call::{Call, axes_among, axis_of, missing};
+use crate::contents::NO_LIMIT;
 
 family! {
     "CenterCropPad" => center_crop_pad,
@@ -78,10 +79,11 @@ fn chosen_axes(g: &mut Builder, call: &Call, position: usize, count: usize) -> R
 
 fn slice(g: &mut Builder, call: &Call) -> Result<Value> {
     let mut x = call.input(0)?;
-    let starts = call
-        .sizes(g, 1, "starts")?
-        .ok_or_else(|| missing("starts"))?;
-    let ends = call.sizes(g, 2, "ends")?.ok_or_else(|| missing("ends"))?;
+    let mut limits = |position, name| match call.get::<&[i64]>(name)? {
+        Some(list) => Ok(list.iter().copied().map(Dim::new).collect()),
+        None => call.limits_of(g, call.input(position)?),
+    };
+    let (starts, ends): (Vec<Dim>, Vec<Dim>) = (limits(1, "starts")?, limits(2, "ends")?);
     let axes = chosen_axes(g, call, 3, starts.len())?;
     let steps = (call.sizes(g, 4, "steps")?).unwrap_or(vec![Dim::ONE; starts.len()]);
     if [starts.len(), ends.len(), steps.len()] != [axes.len(); 3] {
@@ -95,6 +97,12 @@ fn slice(g: &mut Builder, call: &Call) -> Result<Value> {
             // A start before the first element still takes that one.
             let start = from_end(g, &bounds[0], &size);
             bounds[0] = at_least_zero(g, &start);
+            // ONNX Runtime takes the greatest integer as "to the end" in either direction.
+            if g.holds(Condition::ge(&bounds[1], NO_LIMIT))
+                || g.holds(Condition::eq(&bounds[1], i32::MAX))
+            {
+                bounds[1] = Dim::new(-1) - &size;
+            }
             bounds = bounds.map(|position| Dim::new(-1) - position);
             x = reverse(g, x, axis)?;
         }
@@ -106,8 +114,12 @@ fn slice(g: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 fn split(g: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    call.ignore(&["num_outputs"]);
     let (x, count) = (call.input(0)?, call.output_count().max(1));
+    if call.or("num_outputs", count)? != count {
+        return Err(Error::malformed(
+            "num_outputs must be the number of outputs",
+        ));
+    }
     let axis = call.axis(g, x, 0)?;
     let lengths = match call.sizes(g, 1, "split")? {
         Some(lengths) => lengths,

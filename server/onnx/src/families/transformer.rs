@@ -1,24 +1,32 @@
 //! The parts of a transformer, as ONNX Runtime's optimizer fuses them.
 
 use pteron_aten::fragments::{select, split_with_sizes, stack, widen, with_bias, with_trailing};
-use pteron_graph::{Builder, Condition, Dim, Error, Reduction, Result, Value};
+use pteron_graph::{BinaryOp, Builder, Condition, Dim, Error, Reduction, Result, UnaryOp, Value};
 use pteron_tensor::DType;
 
 use super::attention::{
-    Scores, distances, join_heads, laid_out_like, remembered, rotate, split_heads,
+    Scores, cleared_from, distances, join_heads, laid_out_like, remembered, rotate, split_heads,
 };
 use super::family;
-use super::normalization::rescaled;
+use super::fused::scaled_sums;
+use super::normalization::{rescaled, statistics};
+use super::quantized::{Steps, integer_product};
 use crate::call::Call;
 
 family! {
     "Attention" => projected_attention,
-    "EmbedLayerNormalization" => embedding,
+    "EmbedLayerNormalization" => embedding(false),
     "GroupQueryAttention" => grouped_attention,
     "MultiHeadAttention" => multi_head_attention,
+    "QAttention" => quantized_attention,
+    "QEmbedLayerNormalization" => embedding(true),
     "RotaryEmbedding" => rotary_embedding,
     "SkipLayerNormalization" => skip_norm(true),
     "SkipSimplifiedLayerNormalization" => skip_norm(false),
+}
+
+fn epsilon(call: &Call) -> Result<f64> {
+    call.float("epsilon", 1e-12)
 }
 
 fn norm(
@@ -30,40 +38,64 @@ fn norm(
     bias: Option<Value>,
 ) -> Result<Value> {
     let wide = widen(g, x)?;
-    let y = g.norm(wide, centered, call.float("epsilon", 1e-12)?, [None, None])?;
+    let y = g.norm(wide, centered, epsilon(call)?, [None, None])?;
     rescaled(g, [x, y], weight, bias)
 }
 
-/// The norm of `x + bias + skip`. That sum is the last output.
+/// The norm of `x + bias + skip`. Then come its statistics, and that sum.
 fn skip_norm(g: &mut Builder, call: &Call, centered: bool) -> Result<[Option<Value>; 4]> {
     let [x, skip, weight] = call.inputs()?;
     let shift = if centered { call.optional(3)? } else { None };
     let x = with_bias(g, x, call.optional(3 + usize::from(centered))?)?;
     let sum = g.add(x, skip)?;
-    Ok([
-        Some(norm(g, call, sum, centered, weight, shift)?),
-        None,
-        None,
-        Some(sum),
-    ])
+    let y = norm(g, call, sum, centered, weight, shift)?;
+    let (last, is_wanted) = (
+        g.rank(sum).saturating_sub(1),
+        call.wants(1) || call.wants(2),
+    );
+    let [mean, inverse] = match is_wanted {
+        true => statistics(g, sum, last, centered, epsilon(call)?)?.map(Some),
+        false => [None, None],
+    };
+    Ok([Some(y), mean, inverse, Some(sum)])
 }
 
 /// The norm of the summed embeddings, the length of each row of the mask, and the sum.
-fn embedding(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
+fn embedding(g: &mut Builder, call: &Call, is_quantized: bool) -> Result<[Value; 3]> {
     call.ignore(&["mask_index_type"]);
     let ids = call.input(0)?;
     let [batch, length] = g.dims(ids, "the ids")?;
-    let positions = call.optional(8)?.map_or_else(|| g.iota(length), Ok)?;
-    let mut sum = g.gather(call.input(2)?, &[ids], false)?;
-    for (table, index) in [
-        (call.optional(3)?, Some(positions)),
-        (call.optional(4)?, call.optional(1)?),
-    ] {
-        if let (Some(table), Some(index)) = (table, index) {
+    let positions = if is_quantized {
+        None
+    } else {
+        call.optional(8)?
+    };
+    let positions = positions.map_or_else(|| g.iota(length), Ok)?;
+
+    // Inputs 2 to 6 have their scales from input 8 on, and their zero points from 13 on.
+    let real = |g: &mut Builder, position: usize, x: Value| match is_quantized {
+        true => {
+            let steps = Steps {
+                zero_points: call.optional(position + 11)?,
+                scales: call.input(position + 6)?,
+                axis: -1,
+                block: 0,
+            };
+            steps.dequantize(g, call, x)
+        }
+        false => Ok(x),
+    };
+    let words = g.gather(call.input(2)?, &[ids], false)?;
+    let mut sum = real(g, 2, words)?;
+    for (position, index) in [(3, Some(positions)), (4, call.optional(1)?)] {
+        if let (Some(table), Some(index)) = (call.optional(position)?, index) {
             let rows = g.gather(table, &[index], false)?;
+            let rows = real(g, position, rows)?;
             sum = g.add(sum, rows)?;
         }
     }
+    let weight = real(g, 5, call.input(5)?)?;
+    let bias = call.optional(6)?.map(|x| real(g, 6, x)).transpose()?;
 
     let lengths = match call.optional(7)? {
         Some(mask) => {
@@ -74,29 +106,49 @@ fn embedding(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
         }
         None => g.full(DType::I32, &[batch], 0)?,
     };
-    Ok([
-        norm(g, call, sum, true, call.input(5)?, call.optional(6)?)?,
-        lengths,
-        sum,
-    ])
+    Ok([norm(g, call, sum, true, weight, bias)?, lengths, sum])
 }
 
-/// Attention with a mask of keys and a bias. Gives the result with its heads joined.
+/// The keys that a mask of positions shows. It begins with the end of each row. If it is twice as long
+/// as the batch, their starts follow. The offsets that follow in a longer one say nothing new.
+fn keys_between(g: &mut Builder, mask: Value, batch: &Dim, keys: &Dim) -> Result<Value> {
+    let (count, keys) = (g.dim(mask, 0)?, g.iota(keys)?);
+    let has_ends_alone =
+        g.holds(Condition::eq(&count, batch)) || g.holds(Condition::eq(&count, batch * 3 + 2));
+    if !has_ends_alone {
+        let need = "a mask of positions must have an end, or an end and a start, for each row";
+        g.require(Condition::eq(count, batch * 2), need)?;
+    }
+    let compared = |g: &mut Builder, op, first: &Dim| {
+        let limits = g.slice(mask, 0, first, batch, 1)?;
+        let limits = with_trailing(g, limits, 3)?;
+        g.binary(op, limits, keys)
+    };
+    let is_past_end = compared(g, BinaryOp::Le, &Dim::ZERO)?;
+    let is_before_end = g.unary(UnaryOp::Not, is_past_end)?;
+    if has_ends_alone {
+        return Ok(is_before_end);
+    }
+    let has_started = compared(g, BinaryOp::Le, batch)?;
+    g.binary(BinaryOp::And, has_started, is_before_end)
+}
+
+/// Attention with a mask of keys and a bias, where the first `past` keys are from earlier calls.
+/// Gives the result with its heads joined.
 fn masked_attention(
     g: &mut Builder,
     call: &Call,
     [q, k, v]: [Value; 3],
     [mask, bias]: [Option<Value>; 2],
+    past: Dim,
 ) -> Result<Value> {
     let (mut scores, lengths) = (Scores::of(call)?, [g.dim(q, 1)?, g.dim(k, 2)?]);
     let penalty = call.float("mask_filter_value", -10000.0)?;
     if let Some(mask) = mask {
         let visible = match &g.shape(mask)[..] {
-            [count] => {
-                let need = "a mask of lengths must have one for each row";
-                g.require(Condition::eq(count, g.dim(q, 0)?), need)?;
-                let (ends, keys) = (with_trailing(g, mask, 3)?, g.iota(&lengths[1])?);
-                g.lt(keys, ends)?
+            [_] => {
+                let batch = g.dim(q, 0)?;
+                keys_between(g, mask, &batch, &lengths[1])?
             }
             [_, _] | [_, _, _] => {
                 let visible = g.gt(mask, 0)?;
@@ -110,7 +162,10 @@ fn masked_attention(
         scores.add(g, bias)?;
     }
     if call.flag("unidirectional")? {
-        let offset = g.size(&(&lengths[1] - &lengths[0]))?;
+        // ONNX Runtime shows the last query every key, even if there are more new keys than queries.
+        let queries = g.positions(&[lengths[0].clone(), Dim::ONE], 0)?;
+        let is_last = g.eq(queries, &lengths[0] - 1)?;
+        let offset = g.select(is_last, &lengths[1], past)?;
         let distances = distances(g, &lengths, offset)?;
         let visible = g.ge(distances, 0)?;
         scores.hide(g, visible, f64::NEG_INFINITY)?;
@@ -119,41 +174,58 @@ fn masked_attention(
     join_heads(g, y)
 }
 
-/// One product gives the queries, the keys and the values. The past is both of those, stacked.
 fn projected_attention(g: &mut Builder, call: &Call) -> Result<[Option<Value>; 2]> {
+    let [x, weights] = call.inputs()?;
+    let all = g.matmul(x, weights)?;
+    let (mask, past, bias) = (call.optional(3)?, call.optional(4)?, call.optional(5)?);
+    packed_attention(g, call, all, past, [mask, bias])
+}
+
+fn quantized_attention(g: &mut Builder, call: &Call) -> Result<[Option<Value>; 2]> {
+    let zero_points = [call.optional(6)?, call.optional(7)?];
+    let sums = integer_product(g, call, call.inputs()?, zero_points)?;
+    let all = scaled_sums(g, sums, [call.input(3)?, call.input(4)?], None)?;
+    packed_attention(g, call, all, call.optional(8)?, [call.optional(5)?, None])
+}
+
+/// `all` and input 2 add up to the queries, the keys and the values. The past is both of those, stacked.
+fn packed_attention(
+    g: &mut Builder,
+    call: &Call,
+    all: Value,
+    past: Option<Value>,
+    masks: [Option<Value>; 2],
+) -> Result<[Option<Value>; 2]> {
     call.only("do_rotary", 0)?;
     call.only("past_present_share_buffer", 0)?;
-    let ([x, weights], heads) = (call.inputs()?, call.required::<usize>("num_heads")?);
-    let all = g.matmul(x, weights)?;
+    let heads: usize = call.required("num_heads")?;
     let all = with_bias(g, all, call.optional(2)?)?;
-    let widths = match call.get::<&[i64]>("qkv_hidden_sizes")? {
-        Some(&[q, k, v]) => [q, k, v].map(Dim::new).to_vec(),
-        _ => vec![g.dim(all, 2)?.floor_div(3); 3],
+    let widths = match call.or::<&[i64]>("qkv_hidden_sizes", &[])? {
+        [] => vec![g.dim(all, 2)?.floor_div(3); 3],
+        &[q, k, v] => [q, k, v].map(Dim::new).to_vec(),
+        _ => return Err(Error::malformed("qkv_hidden_sizes must have 3 values")),
     };
 
     let mut parts = split_with_sizes(g, all, widths, 2)?;
     for (position, part) in parts.iter_mut().enumerate() {
         *part = split_heads(g, *part, heads)?;
         if let Some(half) = position.checked_sub(1) {
-            let past = call
-                .optional(4)?
-                .map(|past| select(g, past, 0, half.into()));
+            let past = past.map(|past| select(g, past, 0, half.into()));
             *part = remembered(g, past.transpose()?, *part)?;
         }
     }
-    let y = masked_attention(
-        g,
-        call,
-        [parts[0], parts[1], parts[2]],
-        [call.optional(3)?, call.optional(5)?],
-    )?;
+    let held = past.map_or(Ok(Dim::ZERO), |past| g.dim(past, 3))?;
+    let y = masked_attention(g, call, [parts[0], parts[1], parts[2]], masks, held)?;
     let present = call.wants(1).then(|| stack(g, parts[1..].to_vec(), 0));
     Ok([Some(y), present.transpose()?])
 }
 
 fn multi_head_attention(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
+    if call.optional(2)?.is_none() {
+        return Err(Error::unsupported("packed inputs are not supported"));
+    }
     let (mut parts, heads): ([Value; 3], usize) = (call.inputs()?, call.required("num_heads")?);
-    let mut start = Dim::ZERO;
+    let (mut start, mut held) = (Dim::ZERO, Dim::ZERO);
     for (position, part) in parts.iter_mut().enumerate() {
         // Keys and values of rank 4 come from an encoder, and are ready as they are.
         if position > 0 && g.rank(*part) == 4 {
@@ -166,11 +238,13 @@ fn multi_head_attention(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
         *part = with_bias(g, *part, bias.transpose()?)?;
         *part = split_heads(g, *part, heads)?;
         if position > 0 {
-            *part = remembered(g, call.optional(5 + position)?, *part)?;
+            let past = call.optional(5 + position)?;
+            held = past.map_or(Ok(Dim::ZERO), |past| g.dim(past, 2))?;
+            *part = remembered(g, past, *part)?;
         }
         start = start + width;
     }
-    let y = masked_attention(g, call, parts, [call.optional(4)?, call.optional(5)?])?;
+    let y = masked_attention(g, call, parts, [call.optional(4)?, call.optional(5)?], held)?;
     Ok([y, parts[1], parts[2]])
 }
 
@@ -183,7 +257,6 @@ fn angles(g: &mut Builder, [cos, sin]: [Value; 2], positions: Value) -> Result<[
 
 fn rotary_embedding(g: &mut Builder, call: &Call) -> Result<Value> {
     call.only("is_packed_batching", 0)?;
-    call.ignore(&["rotary_embedding_dim"]);
     let ([input, mut positions, cos, sin], heads) = (call.inputs()?, call.or("num_heads", 0usize)?);
     if call.float("scale", 1.0)? != 1.0 {
         return Err(Error::unsupported("a scale is not supported"));
@@ -193,6 +266,15 @@ fn rotary_embedding(g: &mut Builder, call: &Call) -> Result<Value> {
         (_, 0) => split_heads(g, input, g.dim(input, 2)?.floor_div(g.dim(cos, 1)? * 2))?,
         _ => split_heads(g, input, heads)?,
     };
+    let turned = match call.or("rotary_embedding_dim", 0usize)? {
+        0 => g.dim(x, 3)?,
+        given => given.into(),
+    };
+    if !g.expects(Condition::eq(g.dim(cos, 1)?, turned.floor_div(2))) {
+        return Err(Error::unsupported(
+            "the tables must be half as wide as rotary_embedding_dim, or without that, as a head",
+        ));
+    }
     if g.rank(positions) < 2 {
         let steps = g.positions(&[Dim::ONE, g.dim(x, 1)?], 1)?;
         let first = g.reshape(positions, &[])?;
@@ -255,6 +337,7 @@ fn grouped_attention(g: &mut Builder, call: &Call) -> Result<[Value; 3]> {
             Some(past) => g.transpose(past, 1, 2)?,
             None => g.slice(*part, 1, 0, 0, 1)?,
         };
+        let past = cleared_from(g, past, starts)?;
         let room = (&total - g.dim(past, 1)?).max(0);
         let cache = g.pad(past, 1, [Dim::ZERO, room], 0)?;
         let cache = g.scatter(cache, &[rows, positions], *part, None, false)?;

@@ -22,6 +22,9 @@ pub(crate) const STANDARD: &str = "ai.onnx";
 /// Attributes of one node.
 pub(crate) const MAX_ATTRIBUTES: usize = 64;
 
+/// The characters of a node's name that a message shows.
+const SHOWN_NAME: usize = 160;
+
 pub(crate) struct Model {
     pub(crate) graph: Graph,
     /// By [`Node::function_key`].
@@ -63,11 +66,12 @@ pub(crate) enum Size {
 
 pub(crate) struct Node {
     pub(crate) domain: String,
-    pub(crate) operator: Arc<str>,
+    pub(crate) operator: String,
     overload: String,
     /// The opset of its domain, or 0 if the file names none.
     pub(crate) version: i64,
-    pub(crate) name: String,
+    /// What messages and profiles call it.
+    pub(crate) label: Arc<str>,
     /// An empty name leaves an input or an output out.
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<String>,
@@ -104,6 +108,17 @@ impl Node {
 
 fn function_key(domain: &str, name: &str, overload: &str) -> String {
     format!("{domain}::{name}:{overload}")
+}
+
+/// A node with no name is known by its first output.
+fn label(node: &proto::Node) -> String {
+    let shown = |name: &str| String::from_iter(name.chars().take(SHOWN_NAME));
+    let operator = shown(&node.op_type).escape_debug().to_string();
+    match (&node.name[..], node.output.iter().find(|x| !x.is_empty())) {
+        ("", Some(output)) => format!("{operator} (output {:?})", shown(output)),
+        ("", None) => operator,
+        (name, _) => format!("{operator} {:?}", shown(name)),
+    }
 }
 
 pub(crate) fn damaged(what: impl Display) -> Error {
@@ -167,7 +182,10 @@ pub(crate) fn read(file: &Bytes, external: &HashMap<String, Bytes>) -> Result<Mo
 
     // The opsets follow the graph, so a file can be cut short between the two.
     let graph = model.graph.filter(|_| !of_model.is_empty());
-    let graph = reader.graph(graph.ok_or_else(|| damaged("it has no graph, or no opset"))?)?;
+    let mut graph = reader.graph(graph.ok_or_else(|| damaged("it has no graph, or no opset"))?)?;
+    // Outputs are found by name, so one that is listed twice is one output.
+    let mut listed = BTreeSet::new();
+    graph.outputs.retain(|x| listed.insert(x.name.clone()));
     let functions = model.functions.into_iter().map(|f| reader.function(f));
     let functions: HashMap<_, _> = functions.collect::<Result<_>>()?;
 
@@ -259,14 +277,15 @@ impl Reader<'_> {
         let length = node.domain.len() + node.op_type.len() + node.overload.len();
         check_limit(length, MAX_NAME, "bytes in the name of an operator")?;
 
+        let label = label(&node).into();
         let domain = domain(node.domain);
         let version = (self.function_opsets.get(&domain)).or(self.model_opsets.get(&domain));
         Ok(Node {
             version: version.copied().unwrap_or(0),
             domain,
-            operator: node.op_type.into(),
+            operator: node.op_type,
             overload: node.overload,
-            name: node.name,
+            label,
             inputs: node.input,
             outputs: node.output,
             attributes: self.attributes(node.attribute)?,

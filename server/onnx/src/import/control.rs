@@ -46,10 +46,13 @@ impl<'a> Importer<'a> {
 
     pub(super) fn repeat(&mut self, call: &Call<'a>) -> Result<Vec<Item>> {
         let body: &Graph = call.required("body")?;
-        let most = call
-            .optional(0)?
-            .map(|_| call.size(self.g, 0))
-            .transpose()?;
+        let most = match call.optional(0)? {
+            Some(most) => {
+                let most = self.g.reshape(most, &[])?;
+                call.limits_of(self.g, most)?.pop()
+            }
+            None => None,
+        };
         let (first, always) = (call.optional(1)?, self.g.scalar(DType::Bool, true)?);
         let mut condition = first.unwrap_or(always);
         let mut carried: Vec<_> = call.positions_from(2).map(|i| call.item(i)).collect();

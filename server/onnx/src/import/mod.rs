@@ -6,6 +6,7 @@ mod half;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::mem;
+use std::rc::Rc;
 
 use pteron_graph::limits::{MAX_INSTRUCTIONS, MAX_NESTING, check_limit};
 use pteron_graph::{Builder, Error, ErrorKind, Origin, Result, Value};
@@ -22,6 +23,9 @@ pub(crate) const CONTROL: [&str; 3] = ["If", "Loop", "Scan"];
 /// This many operands, or entries of a list, or bytes of a name, cost as much as a node.
 const UNITS_PER_NODE: usize = 1024;
 
+/// The entries of all the sequences that one import makes. A change to a sequence copies it.
+const MAX_ENTRIES: usize = 1 << 23;
+
 /// The model's signature must have found nothing unsupported.
 pub(crate) fn run(g: &mut Builder, model: &Model, inputs: Vec<Value>) -> Result<Vec<Value>> {
     let contents = RefCell::default();
@@ -33,6 +37,7 @@ pub(crate) fn run(g: &mut Builder, model: &Model, inputs: Vec<Value>) -> Result<
         unrounded: Unrounded::default(),
         depth: 0,
         work: 0,
+        entries: 0,
     };
     let outputs = importer.graph(&model.graph, inputs.into_iter().map(Item::Tensor).collect())?;
     outputs.iter().map(Item::tensor).collect()
@@ -56,6 +61,7 @@ struct Importer<'a> {
     unrounded: Unrounded,
     depth: usize,
     work: usize,
+    entries: usize,
 }
 
 impl<'a> Importer<'a> {
@@ -85,16 +91,13 @@ impl<'a> Importer<'a> {
         for (port, item) in graph.inputs.iter().zip(inputs) {
             self.define(&port.name, item)?;
         }
-        for (position, node) in graph.nodes.iter().enumerate() {
-            self.g
-                .set_origin(Origin::new(node.operator.clone(), position));
-            self.node(node).map_err(|error| match &node.name[..] {
-                "" => error.at(format_args!(
-                    "{} (node {position})",
-                    node.operator.escape_debug()
-                )),
-                name => error.at(format_args!("{} {name:?}", node.operator.escape_debug())),
-            })?;
+        for node in &graph.nodes {
+            self.g.set_origin(Origin {
+                operator: node.label.clone(),
+                instruction: None,
+                branch: None,
+            });
+            self.node(node).map_err(|error| error.at(&node.label))?;
         }
         graph.outputs.iter().map(|x| self.find(&x.name)).collect()
     }
@@ -142,6 +145,14 @@ impl<'a> Importer<'a> {
                 None => Err(Error::unsupported("the operator is not supported")),
             },
         }?;
+        for result in &results {
+            if let Item::Sequence(made) = result
+                && Rc::strong_count(made) == 1
+            {
+                self.entries += made.len();
+                check_limit(self.entries, MAX_ENTRIES, "entries of sequences")?;
+            }
+        }
         call.check_all_was_read().map(|()| results)
     }
 

@@ -56,6 +56,86 @@ fn what_a_lowering_would_pass_over_is_refused() {
     );
 }
 
+/// The last node's inputs may be `x`, `u` of `uint8` and `i` of `int8`.
+#[track_caller]
+fn assert_node_refused(last: Vec<u8>, kind: ErrorKind, part: &str) {
+    let casts = [("u", 2), ("i", 3)].map(|(name, to)| node("Cast", "x", name, &[int("to", to)]));
+    let file = model(&[
+        casts.concat(),
+        last,
+        input("x", &["1", "4", "4"]),
+        output("y"),
+    ]);
+    assert_refused(load(file), kind, part);
+}
+
+#[test]
+fn an_attribute_of_a_kindred_operator_is_refused() {
+    for (operator, inputs, name) in [
+        ("Relu", "x", "alpha"),
+        ("Elu", "x", "beta"),
+        ("RNN", "x x x", "linear_before_reset"),
+        ("RNN", "x x x", "input_forget"),
+    ] {
+        let last = node(operator, inputs, "y", &[int(name, 1)]);
+        assert_node_refused(last, Unsupported, name);
+    }
+}
+
+#[test]
+fn a_node_that_contradicts_itself_is_refused() {
+    for (operator, inputs) in [("MatMulInteger", "u u i"), ("DequantizeLinear", "u x i")] {
+        let last = node(operator, inputs, "y", &[]);
+        assert_node_refused(last, Malformed, "can't have a zero point of int8");
+    }
+    let split = node("Split", "x", "y z", &[int("num_outputs", 4)]);
+    assert_node_refused(split, Malformed, "num_outputs");
+}
+
+#[test]
+fn what_is_lacking_is_not_called_damage() {
+    let settings = [
+        field(7, "com.microsoft"),
+        int("num_heads", 1),
+        int("rotary_embedding_dim", 2),
+    ];
+    let rotary = node("RotaryEmbedding", "x i x x", "y", &settings);
+    assert_node_refused(rotary, Unsupported, "half as wide as rotary_embedding_dim");
+
+    let yes = node("Constant", "", "yes", &[int("value_int", 1)]);
+    let dropout = [yes, node("Dropout", "x  yes", "y", &[])].concat();
+    assert_node_refused(dropout, Unsupported, "training mode");
+}
+
+#[test]
+fn an_error_of_a_call_names_the_node() {
+    for (name, shown) in [("", "ArgMax (output \"y\")"), ("best", "ArgMax \"best\"")] {
+        let best = node("ArgMax", "x", "y", &[field(3, name)]);
+        let mut loaded = load(model(&[best, input("x", &["n"]), output("y")])).unwrap();
+        assert_refused(loaded.call(&[zeros(&[0])]), InvalidInput, shown);
+    }
+}
+
+#[test]
+fn an_output_that_is_listed_twice_is_one_output() {
+    let file = of_nodes(&[node("Exp", "x", "y", &[]), output("y")]);
+    let answer = load(file).unwrap().call(&[zeros(&[2])]).unwrap();
+    assert_eq!(answer, [Tensor::from_vec(vec![2], vec![1f32; 2])]);
+}
+
+#[test]
+fn the_copies_of_a_sequence_are_limited() {
+    let erase = |i| node("SequenceErase", &format!("{i}"), &format!("{}", i + 1), &[]);
+    let file = model(&[
+        node("SplitToSequence", "x", "0", &[]),
+        (0..2000).flat_map(erase).collect(),
+        node("SequenceLength", "2000", "y", &[]),
+        input("x", &["6000"]),
+        output("y"),
+    ]);
+    assert_refused(load(file), Exhausted, "entries of sequences");
+}
+
 #[test]
 fn nodes_may_come_in_any_order_but_not_in_a_cycle() {
     let unsorted = of_nodes(&[node("Neg", "e", "y", &[]), node("Exp", "x", "e", &[])]);
