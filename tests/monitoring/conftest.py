@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cases import link_models
+from cases import TEXT_MODELS, link_models
 
 
 def pytest_addoption(parser):
@@ -16,4 +16,6 @@ def binary(request):
 
 @pytest.fixture(scope="session")
 def repository(tmp_path_factory):
-    return link_models(tmp_path_factory.mktemp("models"))
+    repository = link_models(tmp_path_factory.mktemp("models"))
+    (repository / "text").symlink_to(TEXT_MODELS / "f32")
+    return repository

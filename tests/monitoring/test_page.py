@@ -62,6 +62,7 @@ def test_it_shows_what_sits_where_and_how_each_model_does(binary, repository, pa
         assert 40 / 65 <= float(rate) <= 40 / 5
         assert all(re.fullmatch(r"[\d.]+ m?s", time) for time in (p50, p99))
         expect(page.locator("#models .problem")).to_contain_text("example::warp")
+        expect(page.locator("#models .note")).to_contain_text("text, with a context of 320")
         assert set(urls) == {f"{origin}/", f"{origin}/status"}
 
         for scheme, width in [("light", 1280), ("dark", 1280), ("light", 390)]:

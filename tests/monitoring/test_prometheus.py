@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from cases import TEXT_MODELS, recorded_calls
+from cases import recorded_calls
 from serving import free_addresses, serve
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +53,6 @@ def traffic(server):
 
 @pytest.fixture(scope="module")
 def server(binary, repository):
-    (repository / "text").symlink_to(TEXT_MODELS / "f32")
     with serve(binary, repository, "--device", "cpu") as server:
         traffic(server)
         yield server

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pteron_devices::{Account, MemoryKind};
-use pteron_graph::Program;
+use pteron_graph::{MethodMeta, Program, ValueMeta};
 use pteron_runtime::{Lane, Model, Sampling, Turn};
+use pteron_tensor::DType;
 use pteron_text::{Files, Tokenizer, Vocabulary};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -27,8 +28,13 @@ pub(crate) struct TextFiles {
 
 /// Other models have tokenizers too, such as those for embeddings, and theirs are not read.
 pub(crate) fn is_language_model(program: &dyn Program) -> bool {
-    let mut methods = program.methods().iter();
-    methods.any(|method| matches!(&*method.name, "get_max_seq_len" | "get_max_context_len"))
+    let gives_limit =
+        |method: &MethodMeta| matches!(&*method.name, "get_max_seq_len" | "get_max_context_len");
+    let takes_tokens = |method: &MethodMeta| match method.inputs.first() {
+        Some(ValueMeta::Tensor(input)) => matches!(input.dtype, DType::I64 | DType::I32),
+        _ => false,
+    };
+    program.methods().iter().any(gives_limit) && program.methods().iter().any(takes_tokens)
 }
 
 impl Parsed {

@@ -187,11 +187,10 @@ fn parse(pte: Bytes, data: &[Bytes]) -> Result<Arc<dyn Program>> {
         initial: None,
     });
     let mut methods = vec![method("forward", vector), method("echo", echoed)];
-    methods.extend(
-        words
-            .contains("context=")
-            .then(|| method("get_max_context_len", Vec::new())),
-    );
+    if words.contains("context=") {
+        methods.push(method("get_max_context_len", Vec::new()));
+        methods.push(method("read", vec![tensor(DType::I64, &[Axis::UpTo(9)])]));
+    }
     Ok(Arc::new(FakeProgram(methods, state.collect())))
 }
 
