@@ -38,7 +38,9 @@ def by_transformers(name: str) -> list[tuple[str, int]]:
         )
         whole = model.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)
         tokens = whole[0, inputs["input_ids"].shape[1] :]
-        answers.append((tokenizer.decode(tokens, skip_special_tokens=True), len(tokens)))
+        # The limit can fall within a character, and the server sends only whole ones.
+        text = tokenizer.decode(tokens, skip_special_tokens=True).removesuffix("\ufffd")
+        answers.append((text, len(tokens)))
     return answers
 
 
