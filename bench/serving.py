@@ -4,7 +4,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,21 +71,31 @@ def becomes_ready(process: subprocess.Popen[bytes], client: InferenceServerClien
 
 
 @contextmanager
-def serve(
-    binary: Path, *arguments: str | Path, environment: Mapping[str, str] | None = None
-) -> Iterator[Server]:
-    """`BINARY serve ARGUMENTS`, from the moment that it is ready."""
-    grpc, http = free_addresses()
-    command = [binary.resolve(), "serve", *arguments, "--grpc", grpc, "--http", http]
+def running(
+    command: Sequence[str | Path], address: str, environment: Mapping[str, str] | None
+) -> Iterator[tuple[subprocess.Popen[bytes], InferenceServerClient]]:
+    """Any server of the protocol, from the moment that it is ready."""
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
     ):
         try:
-            with InferenceServerClient(grpc, channel_args=CHANNEL_OPTIONS) as client:
+            with InferenceServerClient(address, channel_args=CHANNEL_OPTIONS) as client:
                 if not becomes_ready(process, client):
                     log.seek(0)
                     raise RuntimeError(f"the server did not become ready:\n{log.read()}")
-                yield Server(process.pid, grpc, http, client)
+                yield process, client
         finally:
             process.kill()
+
+
+@contextmanager
+def serve(
+    binary: Path, *arguments: str | Path, environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    """`BINARY serve ARGUMENTS`, from the moment that it is ready."""
+    grpc, http = free_addresses()
+    command: list[str | Path] = [binary.resolve(), "serve", *arguments]
+    command += ["--grpc", grpc, "--http", http]
+    with running(command, grpc, environment) as (process, client):
+        yield Server(process.pid, grpc, http, client)

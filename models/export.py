@@ -110,6 +110,16 @@ def mlp() -> Model:
     return Model(nn.Sequential(*layers[:-1]), {"features": torch.randn(1, 2048)}, "scores")
 
 
+class AddOne(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + 1
+
+
+def add_one() -> Model:
+    """So little work that a call to it times the server alone."""
+    return Model(AddOne(), {"x": torch.randn(1, 16)}, "y")
+
+
 MODELS: dict[str, Callable[[], Model]] = {
     "resnet18": partial(resnet, "resnet18.a1_in1k"),
     "minilm": minilm,
@@ -117,6 +127,7 @@ MODELS: dict[str, Callable[[], Model]] = {
     "mobilenet_v2": mobilenet_v2,
     "vit": vit,
     "mlp": mlp,
+    "add_one": add_one,
 }
 DEFAULT = ["resnet18", "minilm"]
 
@@ -140,6 +151,23 @@ def write(model: Model, folder: Path, *, portable: bool) -> None:
     (folder / "model.pte").write_bytes(program.buffer)
 
 
+def write_onnx(model: Model, folder: Path) -> None:
+    """With a dynamic batch, since other servers can't batch without one."""
+    example = model.example or tuple(torch.cat([x, x]) for x in model.sample.values())
+    axes = model.dynamic_shapes or [{0: torch.export.Dim("batch", max=32)}] * len(example)
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.onnx.export(
+        model.module.eval(),
+        example,
+        folder / "model.onnx",
+        input_names=list(model.sample),
+        output_names=[model.output],
+        dynamic_shapes=axes,
+        external_data=False,
+        verbose=False,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, metavar="OUT", help="the repository to write into")
@@ -151,6 +179,7 @@ def main() -> None:
         help=f"any of {', '.join(MODELS)} (default: {' and '.join(DEFAULT)})",
     )
     parser.add_argument("--portable", action="store_true", help="don't delegate to XNNPACK")
+    parser.add_argument("--onnx", action="store_true", help="also write NAME-onnx/model.onnx")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.names if name not in MODELS]:
         parser.error(f"no model named {unknown[0]}; choose from {', '.join(MODELS)}")
@@ -158,7 +187,10 @@ def main() -> None:
     torch.set_grad_enabled(False)
     for name in arguments.names:
         torch.manual_seed(0)
-        write(MODELS[name](), arguments.out / name, portable=arguments.portable)
+        model = MODELS[name]()
+        write(model, arguments.out / name, portable=arguments.portable)
+        if arguments.onnx:
+            write_onnx(model, arguments.out / f"{name}-onnx")
         print("wrote", arguments.out / name, flush=True)
 
 

@@ -40,3 +40,18 @@ def test_the_error_that_stops_the_server_is_json_too(binary, tmp_path):
     event = json.loads(done.stderr)
     assert (done.returncode, event["level"]) == (1, "ERROR")
     assert "nonesuch" in event["reason"]
+
+
+def test_the_demo_invites_in_json(binary):
+    events, both = [], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([binary, "serve", *OPTIONS], **both) as process:
+        try:
+            for line in process.stdout:
+                events.append(json.loads(line))
+                if events[-1]["message"] == "ready":
+                    process.terminate()
+        finally:
+            process.kill()
+
+    (command,) = (event["command"] for event in events if "command" in event)
+    assert " run digits --server http://127.0.0.1:" in command

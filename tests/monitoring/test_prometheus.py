@@ -87,7 +87,7 @@ def prometheus(server, tmp_path_factory):
 
 def test_promtool_accepts_a_scrape(server):
     text = get(server.http_address, "/metrics")
-    assert 'pteron_requests_total{model="add",api="v2_grpc",code="OK"}' in text
+    assert 'pteron_requests_total{model="add",version="1",api="v2_grpc",code="OK"}' in text
     assert "made-up" not in text
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
 

@@ -52,6 +52,20 @@ pub(crate) fn pace(times: Poisson) -> mpsc::Receiver<Instant> {
     receiver
 }
 
+/// [`pace`] on Tokio's timers, for when latency is not wanted. It wakes one thread fewer for each call.
+pub(crate) fn pace_roughly(times: Poisson) -> mpsc::Receiver<Instant> {
+    let (sender, receiver) = mpsc::channel(1024);
+    tokio::spawn(async move {
+        for due in times {
+            tokio::time::sleep_until(due).await;
+            if sender.send(due).await.is_err() {
+                break;
+            }
+        }
+    });
+    receiver
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

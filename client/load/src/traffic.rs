@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
-use crate::pacer::{Poisson, pace};
+use crate::pacer::{Poisson, pace, pace_roughly};
 use crate::{Answer, Failure, Measurement, Report, Second};
 
 /// Past this, an open loop's calls fail unsent, so that a stuck server can't use up our memory.
@@ -60,6 +60,7 @@ impl Traffic {
     }
 
     /// For throughput under overload: calls that outlast the end are cancelled, and not counted.
+    /// An open loop sends its calls up to 2 ms late.
     pub async fn run<T: Into<Answer>, E: Into<Failure>, F>(
         self,
         mut call: impl FnMut(&mut Rng) -> F,
@@ -68,7 +69,7 @@ impl Traffic {
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let mut run = Run::new(self, 1, |rng: &mut Rng| (0, call(rng)));
-        let (schedule, never) = (run.schedule().map(pace), std::future::pending());
+        let (schedule, never) = (run.schedule().map(pace_roughly), std::future::pending());
         run.drive(schedule, never, |_, _| {}, false).await;
         run.measurement.total
     }
@@ -272,16 +273,7 @@ mod tests {
             })
         });
 
-        let schedule = run.schedule().map(|times| {
-            let (sender, receiver) = mpsc::channel(1);
-            tokio::spawn(async move {
-                for due in times {
-                    sleep_until(due).await;
-                    let _ = sender.send(due).await;
-                }
-            });
-            receiver
-        });
+        let schedule = run.schedule().map(pace_roughly);
         run.drive(schedule, sleep(stop), |_, _| {}, true).await;
         run.measurement
     }

@@ -142,6 +142,7 @@ async fn serve(config: Config) -> Result<()> {
         http,
         monitor,
         print_addresses,
+        log_format,
         ..
     } = *server.config();
     if print_addresses {
@@ -149,13 +150,9 @@ async fn serve(config: Config) -> Result<()> {
         writeln!(io::stdout(), "{addresses}")?;
     }
     let is_secure = server.config().tls_cert.is_some();
-    let invitation = is_demo.then(|| demo::invitation(grpc, is_secure));
-    let invitation = invitation.transpose()?;
-    let on_ready = || {
-        if let Some(text) = invitation {
-            let _ = writeln!(io::stdout(), "{text}");
-        }
-    };
+    let command = is_demo.then(|| demo::command(grpc, is_secure));
+    let command = command.transpose()?;
+    let on_ready = || (command.iter()).for_each(|command| demo::invite(command, log_format));
 
     tokio::select! {
         result = server.run(on_ready, signal(1)) => Ok(result?),

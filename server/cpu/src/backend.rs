@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::MmapMut;
 use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View, Workload};
+use pteron_devices::HostBuffer;
 use pteron_graph::{Error, ErrorKind, Result};
 use pteron_kernels::{Crew, Slab, ThreadGroup};
 use pteron_runtime::{Backend, Costs, Failure, Footprint, Hardware, Memories, Precision};
@@ -195,9 +196,8 @@ impl Backend for Cpu {
     }
 
     fn read(&self, memory: &Option<MmapMut>, bytes: Range<usize>) -> Result<Bytes> {
-        Ok(Bytes::copy_from_slice(
-            &memory.as_deref().unwrap_or_default()[bytes],
-        ))
+        let memory = memory.as_deref().unwrap_or_default();
+        Ok(HostBuffer::concat(&[&memory[bytes]]))
     }
 
     fn inputs_size(&self, _: &[Tensor]) -> usize {

@@ -20,7 +20,10 @@ pub const BACKEND: BackendEntry = BackendEntry {
     describe: || pteron_kernels::instruction_set().to_owned(),
     count: None,
     switches: &[],
-    open: |options| Ok(Arc::new(Executor::new(backend::Cpu::new(options.threads)))),
+    open: |options| {
+        let executor = Executor::new(backend::Cpu::new(options.threads));
+        Ok(Arc::new(executor.with_portable_lanes()))
+    },
 };
 
 /// Hands freed heap back to the system. glibc would otherwise keep a whole model's worth of it.

@@ -66,6 +66,8 @@ pub struct Error {
     pub reason: Reason,
     /// Only ever a name from the repository.
     pub model: Option<String>,
+    /// The version that refused to admit a request.
+    pub version: Option<u64>,
     /// Only ever a name from the program.
     pub method: Option<String>,
     pub(crate) cause: Cause,
@@ -77,6 +79,7 @@ impl Error {
         Self {
             reason,
             model: None,
+            version: None,
             method: None,
             cause: Cause::Plain,
             message: message.into(),

@@ -75,7 +75,7 @@ impl Work {
                 (Ok(Left::Finished(finished)), turn) => return (Ok(finished), turn),
                 (Err(error), turn) => return (Err(error), turn),
             };
-            let call = match replica.compile(|_| replan()).await {
+            let call = match Box::pin(replica.compile(|_| replan())).await {
                 Ok(call) => call,
                 Err(error) => return (Err(error), turn),
             };
@@ -92,6 +92,9 @@ impl Work {
         }
     }
 }
+
+/// A call that has lately taken longer than this is not tiny, whatever its plan says.
+const TINY_AT_MOST: Duration = Duration::from_micros(100);
 
 pub(crate) struct Job {
     work: Work,
@@ -144,6 +147,12 @@ impl Job {
 
     pub(crate) fn priority(&self) -> Priority {
         self.work.priority
+    }
+
+    /// Whether running it should take less than handing it to another thread.
+    pub(crate) fn is_tiny(&self) -> bool {
+        let cost = self.expected.cost;
+        self.work.call.is_tiny() && !cost.is_zero() && cost < TINY_AT_MOST
     }
 
     pub(crate) fn max_batch(&self) -> usize {

@@ -120,11 +120,11 @@ impl Replica {
         }
 
         let inputs = inputs.to_vec();
-        self.compile(move |model| match model.prepare(method, &inputs)? {
+        let compile = self.compile(move |model| match model.prepare(method, &inputs)? {
             Prepared::Ready(call) => Ok(call),
             Prepared::NeedsPlan => model.specialize(method, &inputs),
-        })
-        .await
+        });
+        Box::pin(compile).await
     }
 
     /// Runs `compile` off this thread, once the model's earlier compilations have ended.

@@ -1,3 +1,4 @@
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -126,7 +127,7 @@ impl Request {
 
     /// Runs the method on every one of its inputs, in order.
     pub async fn execute(&mut self, inputs: Vec<EValue>) -> Result<Reply> {
-        let finished = within(self.deadline, self.run(&inputs)).await;
+        let finished = within(self.deadline, pin!(self.run(&inputs))).await;
         let finished = finished.map_err(|error| self.locate(error))?;
 
         let queue = finished.started - self.record.arrived;
@@ -187,7 +188,7 @@ impl Request {
     async fn attempt(&mut self, inputs: &[EValue]) -> Result<Finished> {
         let call = self.replica.prepare(self.method, inputs).await?;
         if let Some(turn) = self.turn.take_if(|turn| turn.is_parked()) {
-            let (turn, restored) = turn.restore().await?;
+            let (turn, restored) = Box::pin(turn.restore()).await?;
             self.turn = Some(turn);
             restored?;
         }
@@ -208,9 +209,10 @@ impl Request {
     }
 }
 
+/// `work` is pinned by the caller, or this future would hold several copies of it.
 pub(crate) async fn within<T>(
     deadline: Option<Instant>,
-    work: impl Future<Output = Result<T>>,
+    work: Pin<&mut impl Future<Output = Result<T>>>,
 ) -> Result<T> {
     match deadline {
         Some(deadline) => timeout_at(deadline, work)

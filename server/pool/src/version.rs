@@ -82,6 +82,9 @@ impl VersionState {
     }
 
     pub(crate) fn route(&self, pinned: Option<DeviceId>) -> Option<Handle> {
+        if let [only] = &self.replicas[..] {
+            return only.suits(pinned).then(|| only.handle());
+        }
         let allowed = self.replicas.iter().filter(|replica| replica.suits(pinned));
         let route = |replica: &Arc<Replica>| Route {
             rank: replica.rank,

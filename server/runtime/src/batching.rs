@@ -18,6 +18,13 @@ pub struct Costs {
     pub result_byte: f64,
 }
 
+/// See [`Call::is_tiny`](crate::Call::is_tiny). The sum is in multiply-adds, of which a core does
+/// some 30,000 a microsecond.
+pub(crate) fn is_tiny(work: Work, input_bytes: usize) -> bool {
+    let bytes = work.weight_bytes + work.result_bytes + input_bytes as f64;
+    work.multiply_adds + 8.0 * bytes + 20_000.0 * work.steps < 300_000.0
+}
+
 impl Costs {
     /// The most calls like this one that should share a batch: 1 if batching doesn't pay.
     pub(crate) fn batch_size(self, work: Work) -> usize {

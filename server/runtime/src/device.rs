@@ -42,6 +42,11 @@ pub trait Device: Send + Sync {
     /// leased from `account`.
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>>;
 
+    /// A lane that any thread may run [tiny](Call::is_tiny) calls on, if the device has such.
+    fn open_portable_lane(&self, _: Account) -> Result<Option<Box<dyn Lane + Send>>> {
+        Ok(None)
+    }
+
     fn transfers(&self) -> Transfers;
 }
 
@@ -128,6 +133,7 @@ pub enum Prepared {
 pub struct Call {
     job: Box<dyn Any + Send>,
     batch: Option<(BatchKey, usize)>,
+    is_tiny: bool,
 }
 
 /// Calls with equal keys can share a batch. Keys that are equal by chance cost time, and nothing else.
@@ -137,14 +143,28 @@ pub struct BatchKey(pub u64);
 impl Call {
     /// A call that runs alone.
     pub fn new(job: impl Any + Send) -> Self {
-        let job = Box::new(job);
-        Self { job, batch: None }
+        Self {
+            job: Box::new(job),
+            batch: None,
+            is_tiny: false,
+        }
     }
 
     /// A call that may run in a batch of up to `max_batch`.
     pub fn batched(job: impl Any + Send, key: BatchKey, max_batch: usize) -> Self {
-        let (job, batch) = (Box::new(job), (max_batch > 1).then_some((key, max_batch)));
-        Self { job, batch }
+        Self {
+            batch: (max_batch > 1).then_some((key, max_batch)),
+            ..Self::new(job)
+        }
+    }
+
+    pub fn tiny_if(self, is_tiny: bool) -> Self {
+        Self { is_tiny, ..self }
+    }
+
+    /// Whether its plan and shapes show that a CPU needs only some microseconds, whatever the values.
+    pub fn is_tiny(&self) -> bool {
+        self.is_tiny
     }
 
     /// `None` unless a batch pays for this call's shapes.

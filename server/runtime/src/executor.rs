@@ -12,15 +12,28 @@ use crate::transfers::Meter;
 use crate::{Backend, Device, Hardware, Lane, LoadOptions, Model, Transfers};
 
 /// Makes a [`Device`] of a [`Backend`].
-pub struct Executor<B>(Arc<Metered<B>>);
+pub struct Executor<B>(Arc<Metered<B>>, Option<OpenPortable<B>>);
+
+type OpenPortable<B> = fn(Arc<Metered<B>>, Account) -> Result<Box<dyn Lane + Send>>;
 
 impl<B: Backend> Executor<B> {
     pub fn new(backend: B) -> Self {
-        Self(Arc::new(Metered {
+        let metered = Metered {
             backend,
             to_device: Meter::default(),
             to_host: Meter::default(),
-        }))
+        };
+        Self(Arc::new(metered), None)
+    }
+
+    /// For a backend that computes on the thread that calls it.
+    pub fn with_portable_lanes(self) -> Self
+    where
+        B::Stream: Send,
+    {
+        let open: OpenPortable<B> =
+            |backend, account| Ok(Box::new(BackendLane::open(backend, account)?));
+        Self(self.0, Some(open))
     }
 }
 
@@ -54,6 +67,10 @@ impl<B: Backend> Device for Executor<B> {
 
     fn open_lane(&self, account: Account) -> Result<Box<dyn Lane>> {
         Ok(Box::new(BackendLane::open(self.0.clone(), account)?))
+    }
+
+    fn open_portable_lane(&self, account: Account) -> Result<Option<Box<dyn Lane + Send>>> {
+        self.1.map(|open| open(self.0.clone(), account)).transpose()
     }
 
     fn transfers(&self) -> Transfers {

@@ -9,6 +9,7 @@ use pteron_devices::{Account, Lease, MemoryKind};
 use pteron_graph::{Error, ErrorKind, MethodMeta, Program, Reading, Result, ValueMeta};
 use pteron_tensor::{EValue, Scalar, Tensor, element_count};
 
+use crate::batching;
 use crate::decoder::Text;
 use crate::executor::Metered;
 use crate::method::{Decision, Method};
@@ -260,15 +261,22 @@ impl<B: Backend> SharedModel<B> {
             replans: 0,
             suspects: Vec::new(),
         };
-        if job.variant.batched.is_err() {
+        // Its work depends on values that are not known yet.
+        if !job.variant.plan().pauses().is_empty() {
             return Ok(Call::new(job));
         }
 
         let work = job.variant.workload.at(&job.symbols);
+        let input_bytes = job.tensors.iter().map(|x| x.bytes().len()).sum();
+        let is_tiny = batching::is_tiny(work, input_bytes);
+        if job.variant.batched.is_err() {
+            return Ok(Call::new(job).tiny_if(is_tiny));
+        }
+
         let most = self.0.backend.costs().batch_size(work);
         let identity = (Arc::as_ptr(&job.variant), &job.symbols);
         let key = BatchKey(BuildHasherDefault::<DefaultHasher>::new().hash_one(identity));
-        Ok(Call::batched(job, key, most.min(self.0.options.max_batch)))
+        Ok(Call::batched(job, key, most.min(self.0.options.max_batch)).tiny_if(is_tiny))
     }
 }
 

@@ -161,11 +161,16 @@ impl<B: Backend> Executable<B> {
             .saturating_add(scratch.max().unwrap_or(0));
 
         let size = binding.size_in_bytes() + launches.len() * STEP_SIZE;
+        let reserve = || self.host.reserve(MemoryKind::Cache, size.into()).ok();
+        let lease = reserve().or_else(|| {
+            self.bindings[stage].remove_oldest()?;
+            reserve()
+        });
         let bound = Bound {
             binding,
             launches,
             arena_size,
-            lease: self.host.reserve(MemoryKind::Cache, size.into()).ok(),
+            lease,
         };
         Ok(match bound.lease {
             Some(_) => self.bindings[stage].insert(bound),

@@ -18,6 +18,7 @@ pub(crate) struct Observed<'a, 'b> {
 
 impl<'a, 'b> Observed<'a, 'b> {
     pub(crate) fn new(generation: Generation, observation: &'a mut Observation<'b>) -> Self {
+        observation.admitted(generation.version());
         Self {
             generation,
             observation,

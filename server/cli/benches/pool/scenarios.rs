@@ -114,7 +114,8 @@ pub(crate) async fn batching(models: &Path, table: &mut Table) -> Result<()> {
 
 /// Capacity and ten times that take turns, with and without a deadline on each call.
 pub(crate) async fn overload(models: &Path, table: &mut Table) -> Result<()> {
-    let inputs = tokens(128)?;
+    // Enough of a backlog for every lane to run all the time.
+    let (inputs, clients) = (tokens(128)?, 4 * pteron_devices::host_threads());
     for deadline in [None, Some(Duration::from_secs(1))] {
         // Under the usual limit the flood would wait in its one connection, and never be refused.
         let server = Server::start(models, &["--load", "lazy", "--max-streams", "65536"]).await?;
@@ -124,7 +125,7 @@ pub(crate) async fn overload(models: &Path, table: &mut Table) -> Result<()> {
 
         let (mut rounds, mut resident) = (Vec::new(), Vec::new());
         for _ in 0..OVERLOAD_ROUNDS {
-            let steady = traffic(Arrivals::Closed { clients: 4 }, 2.0);
+            let steady = traffic(Arrivals::Closed { clients }, 2.0);
             let peak = steady
                 .run(|_| forward(module.clone(), inputs.clone()))
                 .await;

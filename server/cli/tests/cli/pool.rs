@@ -29,7 +29,8 @@ async fn status_shows_what_is_where_and_why() {
     for part in [
         "sim:0 100 0 B 1.0 KiB - 0 (0 B) 0 (0 B) simulated on the CPU",
         "add 1 (default) unloaded",
-        "resnet-xnnpack 1 (default) ready 0 cpu weights ",
+        "resnet-xnnpack 1 (default) ready 0 cpu cache ",
+        "KiB, weights ",
         "PROBLEM unsupported 1 the program needs",
         "SESSION OF VERSION DEVICE STATE IDLE resnet-xnnpack 1 cpu 0 B",
     ] {
@@ -191,8 +192,9 @@ fn threads_follow_the_cores_that_the_process_may_use() {
             .filter(|name| !["io", "pteron"].contains(&name.trim()))
             .count()
     };
+    // Three threads are three lanes, and the two workers that a lone one takes.
     assert_eq!(
         [compute_threads(&[]), compute_threads(&["--threads", "3"])],
-        [1, 3]
+        [1, 5]
     );
 }

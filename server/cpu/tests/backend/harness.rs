@@ -147,6 +147,12 @@ impl Loaded {
         )
     }
 
+    /// Turns to a new lane, and gives the old one, which is still at work until it rests.
+    pub(crate) fn change_lanes(&mut self) -> Box<dyn Lane> {
+        let account = Account::standalone(ByteCount::from(1 << 30));
+        std::mem::replace(&mut self.lane, self.device.open_lane(account).unwrap())
+    }
+
     pub(crate) fn plan(&self) -> String {
         self.model.report(0).plan
     }

@@ -7,6 +7,7 @@ mod effects;
 mod extremes;
 mod generation;
 mod harness;
+mod lanes;
 mod lines;
 mod quantized;
 mod random_graphs;

@@ -4,7 +4,7 @@ mod queue;
 
 use std::iter::once;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ use tokio::runtime;
 use tokio::time::Instant;
 
 use crate::error::contain;
-use crate::job::{self, Job, Outcome, Work};
+use crate::job::{self, Company, Job, Outcome, Work};
 use crate::version::VersionId;
-use crate::{Error, Reason, Result};
+use crate::{Error, Reason, Result, lock};
 use queue::{Ended, Queue, Task};
 
 const STACK_SIZE: usize = 16 << 20;
@@ -31,18 +31,27 @@ pub(crate) trait Chore: Send {
 }
 
 /// The lanes of one device. Their threads end when this is dropped.
-pub(crate) struct Lanes(Arc<Queue>);
+pub(crate) struct Lanes {
+    queue: Arc<Queue>,
+    /// Has no thread. A tiny call runs on it where it is, if no other call is doing so.
+    portable: Option<(Mutex<Box<dyn Lane + Send>>, Owner)>,
+}
 
 impl Lanes {
     pub(crate) fn start(device: &Arc<dyn Device>, owner: impl Fn(usize) -> Owner) -> Result<Self> {
         let count = device.lane_count();
-        let lanes = Self(Arc::new(Queue::new(count, device.shared_threads())));
+        let last = owner(count);
+        let portable = device.open_portable_lane(last.account().clone())?;
+        let lanes = Self {
+            queue: Arc::new(Queue::new(count, device.shared_threads())),
+            portable: portable.map(|lane| (Mutex::new(lane), last)),
+        };
         let (report, reports) = mpsc::channel();
 
         for index in 0..count {
             let (device, owner, runtime) =
                 (device.clone(), owner(index), runtime::Handle::current());
-            let (queue, report) = (lanes.0.clone(), report.clone());
+            let (queue, report) = (lanes.queue.clone(), report.clone());
             let serve = move || {
                 // So that deadlines are read from the clock that set them.
                 let _clock = runtime.enter();
@@ -70,7 +79,7 @@ impl Lanes {
     /// Dropping the future takes the call off the queue, or stops it.
     pub(crate) async fn run(&self, work: Work) -> Outcome {
         let (job, answer) = Job::new(work);
-        let ticket = self.0.push(job);
+        let ticket = self.run_here(job).and_then(|job| self.queue.push(job));
         let outcome = answer.await;
         if let Some(ticket) = ticket {
             ticket.redeem();
@@ -79,30 +88,50 @@ impl Lanes {
         outcome.unwrap_or_else(|_| (Err(dropped()), None))
     }
 
+    /// Gives the job back unless it has run. It takes no lane from any other, so it needs no turn.
+    fn run_here(&self, job: Box<Job>) -> Option<Box<Job>> {
+        let portable = self.portable.as_ref().filter(|_| job.is_tiny());
+        let free = portable.and_then(|(lane, owner)| Some((lane.try_lock().ok()?, owner)));
+        let Some((mut lane, owner)) = free else {
+            return Some(job);
+        };
+        let alone = Company {
+            others_wait: false,
+            sharers: 1,
+        };
+        let time = job::run([job], alone, &mut **lane, owner.account());
+        lane.rest();
+        self.queue.count_time_elsewhere(time);
+        None
+    }
+
     /// Runs a chore's steps, on any lanes, until it has no more or panics.
     pub(crate) fn submit(&self, version: VersionId, chore: Box<dyn Chore>) {
-        self.0.submit(version, chore);
+        self.queue.submit(version, chore);
     }
 
     /// The time that the device has been at work. Lanes that share no threads each count in part.
     pub(crate) fn busy(&self) -> Duration {
-        self.0.busy()
+        self.queue.busy()
     }
 
     /// How long the device needs for the calls that wait or run.
     pub(crate) fn backlog(&self) -> Duration {
-        self.0.backlog()
+        self.queue.backlog()
     }
 
     /// Has every lane give its arena back, once its present call is over.
     pub(crate) async fn shrink(&self) {
+        if let Some((lane, _)) = &self.portable {
+            lock(lane).shrink();
+        }
         self.shrink_from(0).await;
     }
 
     /// For when memory is short. Lanes that share threads lose little by being one, so for a while
     /// only the first runs. Says whether any other had an arena to give back.
     pub(crate) async fn keep_to_one(&self) -> bool {
-        let had_spread = self.0.keep_to_one();
+        let had_spread = self.queue.keep_to_one();
         if had_spread {
             self.shrink_from(1).await;
         }
@@ -110,7 +139,7 @@ impl Lanes {
     }
 
     async fn shrink_from(&self, first: usize) {
-        for done in self.0.ask_to_shrink(first) {
+        for done in self.queue.ask_to_shrink(first) {
             let _ = done.await;
         }
     }
@@ -118,7 +147,7 @@ impl Lanes {
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        self.0.close();
+        self.queue.close();
     }
 }
 

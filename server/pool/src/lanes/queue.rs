@@ -198,6 +198,14 @@ impl Queue {
         lock(&self.state).busy.0
     }
 
+    /// For a run on no lane of this queue's.
+    pub(super) fn count_time_elsewhere(&self, time: Duration) {
+        let mut state = lock(&self.state);
+        if state.running == 0 {
+            state.busy.0 += time;
+        }
+    }
+
     pub(super) fn backlog(&self) -> Duration {
         Duration::from_nanos(self.backlog.load(Relaxed)) / self.independent_lanes()
     }
@@ -259,7 +267,10 @@ impl Queue {
     fn may_start(&self, running: usize) -> impl Fn(&Waiting, Load) -> bool {
         move |first, model| match (first, self.shared_threads) {
             (Waiting::Call(job), Some(threads)) => {
-                policy::is_worth_a_lane(model, job.max_batch(), threads / (running + 1))
+                let (batch, threads) = (job.max_batch(), threads / (running + 1));
+                let is_urgent = job.priority() == Priority::High && batch == 1;
+                (is_urgent || policy::is_worth_a_lane(model, batch, threads))
+                    && !policy::is_kept_for_another(model, running, self.bells.len())
             }
             _ => true,
         }

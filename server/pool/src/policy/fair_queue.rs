@@ -3,6 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+/// How far behind a model may be. One that keeps to a lane while another has many would otherwise
+/// save up time without end.
+const MAX_CREDIT: Duration = Duration::from_secs(1);
+
 /// A request's rank among those that wait for the same model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -173,8 +177,9 @@ impl<M: Copy + Eq, T> FairQueue<M, T> {
 
     /// Notes the time that a run from [`Self::pop`] took.
     pub(crate) fn charge(&mut self, model: M, time: Duration) {
+        let least = self.clock.saturating_sub(MAX_CREDIT);
         if let Some(line) = self.find_mut(model) {
-            line.spent += time;
+            line.spent = line.spent.max(least) + time;
             line.running -= 1;
         }
     }
@@ -209,6 +214,30 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_model_that_asked_for_little_saves_no_time_up() {
+        let (mut queue, mut tickets) = (FairQueue::default(), 0..);
+        let mut push = |queue: &mut FairQueue<char, ()>, model| {
+            queue.push(model, Normal, tickets.next().unwrap(), SECOND, ());
+        };
+        push(&mut queue, 'a');
+        queue.pop(|_, _| true);
+        (0..200).for_each(|_| push(&mut queue, 'b'));
+        for _ in 0..100 {
+            queue.pop(|_, _| true);
+            queue.charge('b', SECOND);
+        }
+        (0..100).for_each(|_| push(&mut queue, 'a'));
+        queue.charge('a', SECOND);
+
+        let turns = (0..10).map(|_| {
+            let (model, ()) = queue.pop(|_, _| true).unwrap();
+            queue.charge(model, SECOND);
+            model
+        });
+        assert!(turns.filter(|&model| model == 'b').count() >= 4);
+    }
 
     #[test]
     fn a_slow_model_gets_as_much_time_as_a_quick_one_and_no_more() {

@@ -16,6 +16,6 @@ pub(crate) use placement::{
 pub(crate) use routing::{
     Presence, Route, Spread, expected_wait, is_too_late, route, spread, surplus,
 };
-pub(crate) use splitting::is_worth_a_lane;
+pub(crate) use splitting::{is_kept_for_another, is_worth_a_lane};
 pub(crate) use timings::{Size, Timing, Timings};
 pub(crate) use versions::VersionPolicy;

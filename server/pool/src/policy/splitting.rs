@@ -7,10 +7,15 @@ const AMPLE: usize = 4;
 
 /// `batch` is the most calls that pay to share its run. `threads` is what its lane would have.
 ///
-/// A model that has no lane gets one, so that it waits for no other model's call. A second lane
+/// A model that has no lane gets one, if one is free. A second lane
 /// raises throughput, but slows the first and thins its batches, so that takes a backlog.
 pub(crate) fn is_worth_a_lane(model: Load, batch: usize, threads: usize) -> bool {
     model.running == 0 || model.waiting > batch || (batch == 1 && threads >= AMPLE)
+}
+
+/// Whether the last free lane is kept for a model that has none. Of two lanes, that would cost too much.
+pub(crate) fn is_kept_for_another(model: Load, running: usize, lanes: usize) -> bool {
+    model.running > 0 && lanes > 2 && running + 1 == lanes
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Lets requests in, or refuses them before any work is done for them.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use pteron_devices::HybridBuffer;
@@ -180,8 +181,9 @@ impl Pool {
             };
             Ok(Request::new(self.loader.clone(), record, terms, admitted))
         };
-        within(deadline, admit)
-            .await
-            .map_err(|error| error.in_model(&version.name))
+        within(deadline, pin!(admit)).await.map_err(|mut error| {
+            error.version = Some(version.number);
+            error.in_model(&version.name)
+        })
     }
 }

@@ -183,7 +183,8 @@ impl Pool {
                         first_error = Some(error);
                     }
                     tried.push(version.id);
-                    self.catalog.pass_over(&version, &self.loader).await;
+                    // Boxed, so that every other request's future is the smaller.
+                    Box::pin(self.catalog.pass_over(&version, &self.loader)).await;
                 }
                 result => return result,
             }

@@ -1,5 +1,6 @@
 //! Lets generations and conversations in.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use pteron_text::Prompt;
@@ -37,11 +38,11 @@ impl Pool {
                     may_move: target.device.is_none(),
                 })
             };
-            (within(deadline, admit).await).map_err(|error| error.in_model(target.model))
+            (within(deadline, pin!(admit)).await).map_err(|error| error.in_model(target.model))
         };
         let admitted = self.on_version(target.model, target.version, admit).await?;
         let start = Generation::start(&self.loader, admitted, None, prompt, options, deadline);
-        (within(deadline, start).await).map_err(|error| error.in_model(target.model))
+        (within(deadline, pin!(start)).await).map_err(|error| error.in_model(target.model))
     }
 
     pub async fn open_conversation(
@@ -102,7 +103,7 @@ impl Pool {
             )
             .await
         };
-        (within(deadline, start).await).map_err(|error| error.in_model(&live.version.name))
+        (within(deadline, pin!(start)).await).map_err(|error| error.in_model(&live.version.name))
     }
 }
 

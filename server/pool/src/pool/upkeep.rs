@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use pteron_devices::HostBuffer;
 use tokio::time::{Instant, sleep};
 
 use super::Pool;
@@ -44,10 +45,11 @@ impl Pool {
         tokio::join!(sessions, replicas, self.poll_for_ever());
     }
 
-    /// Ends idle sessions, clears lost devices, and relieves those that are under pressure.
+    /// Ends idle sessions, frees spare buffers, clears lost devices, and relieves those that are under pressure.
     pub async fn tidy(&self) {
         let room = &self.loader.room;
         room.sessions.end_stale();
+        HostBuffer::sweep();
         for version in self.loaded_versions() {
             let lost = version.retire(|replica| replica.device.is_lost());
             if !lost.is_empty() {

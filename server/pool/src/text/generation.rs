@@ -1,6 +1,7 @@
 //! One answer, as its caller reads it.
 
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -221,7 +222,8 @@ impl Generation {
 
             let dropped = || Error::new(Reason::Internal, "the lane dropped the generation");
             let event = async { events.recv().await.ok_or_else(dropped) };
-            match within(self.goal.deadline, event).await? {
+            let event = within(self.goal.deadline, pin!(event)).await?;
+            match event {
                 Event::Began(at) => self.began(at),
                 Event::Drew { token, at, is_last } => {
                     if let Some(text) = self.drew(token, at, is_last)? {
@@ -233,7 +235,7 @@ impl Generation {
                     self.stage = Stage::Ending(FinishReason::TokenLimit);
                 }
                 Event::Failed(error) if error.reason == Reason::DeviceLost => {
-                    within(self.goal.deadline, self.move_on(error)).await?;
+                    within(self.goal.deadline, pin!(self.move_on(error))).await?;
                 }
                 Event::Failed(error) => return Err(error),
             }

@@ -11,6 +11,7 @@
 //! | `arena=N`, `arena_each=N` | Bytes for a call, and for each of its elements. |
 //! | `leak=N` | Bytes that are never given back. |
 //! | `batches=1` | Calls of one length share a batch. |
+//! | `tiny=1` | Its plan says that calls take microseconds. |
 
 #![allow(
     dead_code,
@@ -296,6 +297,11 @@ impl Device for FakeDevice {
         let arena = account.reserve(MemoryKind::Arena, 0.into());
         Ok(Box::new(FakeLane(arena.map_err(exhausted)?)))
     }
+
+    fn open_portable_lane(&self, account: Account) -> Result<Option<Box<dyn Lane + Send>>> {
+        let arena = account.reserve(MemoryKind::Arena, 0.into());
+        Ok(Some(Box::new(FakeLane(arena.map_err(exhausted)?))))
+    }
 }
 
 struct FakeModel {
@@ -332,7 +338,9 @@ impl Model for FakeModel {
                 let key = BatchKey(x.len() as u64);
                 Ok(Prepared::Ready(Call::batched(job, key, self.max_batch)))
             }
-            _ => Ok(Prepared::Ready(Call::new(job))),
+            _ => Ok(Prepared::Ready(
+                Call::new(job).tiny_if(self.settings.get("tiny") == 1),
+            )),
         }
     }
 

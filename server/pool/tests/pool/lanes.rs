@@ -1,10 +1,19 @@
-//! A device whose two lanes share its threads.
+//! Which lane a call runs on, and when.
+
+use futures_util::FutureExt;
 
 use super::fake::{BLOCK, Probe};
 use super::*;
 
 /// Models `a` and `b`, with one lane held by a call to `a`.
 async fn half_busy(settings: &str, options: PoolOptions) -> (Arc<Pool>, Arc<Probe>) {
+    one_busy::<2>(settings, options).await
+}
+
+async fn one_busy<const LANES: usize>(
+    settings: &str,
+    options: PoolOptions,
+) -> (Arc<Pool>, Arc<Probe>) {
     let probe = Probe::new();
     let program = format!("fake scale=2 {settings} probe={}", probe.id);
     let folder = Folder::with(&[("a.pte", &program), ("b.pte", &program)]);
@@ -13,7 +22,7 @@ async fn half_busy(settings: &str, options: PoolOptions) -> (Arc<Pool>, Arc<Prob
         ..options
     };
     let repository = Repository::open(folder.0.path()).unwrap();
-    let pool = Pool::open(repository, fake::engine_with_lanes::<2>(), options).await;
+    let pool = Pool::open(repository, fake::engine_with_lanes::<LANES>(), options).await;
     let pool = Arc::new(pool.unwrap());
     pool.load_all().await;
 
@@ -33,6 +42,18 @@ async fn another_model_starts_at_once_but_the_same_one_only_with_a_backlog() {
     assert_eq!(first.await.unwrap(), Ok(2.0));
     probe.release();
     assert_eq!(second.await.unwrap(), Ok(4.0));
+}
+
+#[tokio::test]
+async fn a_backlog_leaves_the_last_lane_to_another_model() {
+    let (pool, probe) = one_busy::<3>("", PoolOptions::default()).await;
+    for _ in 0..8 {
+        drop(start(&pool, "a", &[BLOCK]).await);
+    }
+    probe.until_blocked().await;
+    assert_eq!(call(&pool, "b", 10.0).await, Ok(20.0));
+    assert_eq!(probe.runs(), [BLOCK, BLOCK, 10.0]);
+    probe.release();
 }
 
 #[tokio::test]
@@ -90,4 +111,27 @@ async fn the_device_is_wholly_busy_while_any_lane_is() {
         call(&pool, "b", 0.0).await.unwrap();
     }
     assert_eq!(pool.devices()[0].busy.as_secs() / 100, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tiny_call_runs_where_it_is_once_it_has_proved_quick() {
+    for (micros, expected) in [(10, Some(Ok(8.0))), (1000, None)] {
+        let probe = Probe::new();
+        let program = |tiny| format!("fake scale=2 tiny={tiny} probe={}", probe.id);
+        let folder = Folder::with(&[("tiny.pte", &program(1)), ("other.pte", &program(0))]);
+        let pool = folder.pool().await;
+
+        let first = start(&pool, "tiny", &[BLOCK]).await;
+        probe.until_blocked().await;
+        tokio::time::advance(std::time::Duration::from_micros(micros)).await;
+        probe.release();
+        first.await.unwrap().unwrap();
+
+        // While the only lane is held, a call that queues can't be answered.
+        probe.close();
+        drop(start(&pool, "other", &[BLOCK]).await);
+        probe.until_blocked().await;
+        assert_eq!(call(&pool, "tiny", 4.0).now_or_never(), expected);
+        probe.release();
+    }
 }

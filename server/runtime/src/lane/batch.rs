@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pteron_devices::MemoryKind;
+use pteron_devices::{HostBuffer, MemoryKind};
 use pteron_graph::{Error, Result};
 use pteron_tensor::{EValue, Tensor};
 
@@ -79,6 +79,6 @@ fn stack<B: Backend>(jobs: &[Job<B>], input: usize) -> Result<Tensor> {
     let first = &jobs[0].tensors[input];
     let parts: Vec<_> = (jobs.iter().map(|job| &job.tensors[input].bytes()[..])).collect();
     let shape = [&[jobs.len()], first.shape()].concat();
-    Tensor::from_bytes(first.dtype(), shape, parts.concat().into())
+    Tensor::from_bytes(first.dtype(), shape, HostBuffer::concat(&parts))
         .map_err(|error| Error::internal(format!("a stacked input {error}")))
 }

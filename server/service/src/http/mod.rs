@@ -21,6 +21,8 @@ use pteron_pool::Error;
 use pteron_proto::inference as pb;
 use serde_json::{Value, json};
 
+pub(crate) use reply::JSON_LENGTH;
+
 use crate::Shared;
 use crate::access::Caller;
 use crate::status::to_http;

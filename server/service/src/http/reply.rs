@@ -22,7 +22,7 @@ use crate::message_limit::MessageLimit;
 use crate::v2::{Number, dtype};
 use crate::wire::off_thread;
 
-pub(super) const JSON_LENGTH: HeaderName =
+pub(crate) const JSON_LENGTH: HeaderName =
     HeaderName::from_static("inference-header-content-length");
 
 /// Which outputs are to be binary.

@@ -1,7 +1,7 @@
-//! The body of a gRPC request, which is checked on its way to tonic.
+//! The body of a gRPC request, which is checked on its way to being decoded.
 //!
 //! A plain message passes through without a copy. Each piece is weighed before it is passed on, so
-//! tonic never has the whole of one that is refused.
+//! a decoder never has the whole of one that is refused.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use super::scale::Scale;
-use super::{Allowance, Encoding, Rpc, Sender, cut_short};
+use super::{Allowance, Encoding, Gather, Rpc, Sender, cut_short};
 use crate::status::to_status;
 
 /// A flag for compression, and the length in 4 bytes.
@@ -50,15 +50,32 @@ impl Messages {
             let (messages, sender) = &mut state;
             match messages.next(sender).await {
                 Ok(piece) => Ok(piece.map(|piece| (piece, state))),
-                Err(_) if sender.is_broken() => Err(Status::cancelled("the client has gone")),
-                Err(error) => {
-                    let port = &messages.allowance.caller.connection().port;
-                    port.shared.traffic.count_refusal(error.reason);
-                    Err(to_status(error))
-                }
+                Err(error) => Err(messages.refuse(sender, error)),
             }
         };
         Body::from_stream(try_unfold((self, sender), step))
+    }
+
+    /// A unary call's message, without its prefix.
+    pub(crate) async fn only_message(&mut self, sender: &mut Sender) -> Result<Bytes, Status> {
+        let gather = async {
+            self.next(sender).await?;
+            let mut message = Gather::new(self.undecoded);
+            while let Some(piece) = self.next(sender).await? {
+                message.add(&piece, self.scale.tensor());
+            }
+            Ok(message.finish())
+        };
+        gather.await.map_err(|error| self.refuse(sender, error))
+    }
+
+    fn refuse(&self, sender: &Sender, error: Error) -> Status {
+        if sender.is_broken() {
+            return Status::cancelled("the client has gone");
+        }
+        let port = &self.allowance.caller.connection().port;
+        port.shared.traffic.count_refusal(error.reason);
+        to_status(error)
     }
 
     async fn next(&mut self, sender: &mut Sender) -> Result<Option<Bytes>> {
@@ -109,7 +126,7 @@ impl Messages {
     /// The start of the next message, if there is one.
     async fn prefix(&mut self, sender: &mut Sender) -> Result<Option<Bytes>> {
         let is_stream = self.rpc.is_stream;
-        if is_stream && !self.until_more(sender).await? {
+        if is_stream && !Box::pin(self.until_more(sender)).await? {
             return Ok(None);
         }
         let first = sender.take(PREFIX).await?;
@@ -134,7 +151,7 @@ impl Messages {
         encoding: Encoding,
         length: usize,
     ) -> Result<Option<Bytes>> {
-        let packed = self.allowance.gather(sender, Some(length)).await?;
+        let packed = self.allowance.gather(sender, Some(length), None).await?;
         let plain = encoding.inflate(&packed, &mut self.allowance).await?;
         (self.scale, self.undecoded) = (Scale::new(self.rpc.request, plain.len()), plain.len());
         self.weigh(&plain)?;

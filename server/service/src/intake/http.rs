@@ -6,6 +6,7 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use pteron_pool::Result;
 
 use super::{Allowance, Encoding, Sender};
+use crate::http::JSON_LENGTH;
 
 pub(crate) async fn read(
     headers: &mut HeaderMap,
@@ -19,9 +20,10 @@ pub(crate) async fn read(
         allowance.cover(length)?;
     }
 
-    let mut bytes = allowance.gather(sender, length).await?;
+    let json_length = (headers.get(JSON_LENGTH)).and_then(|text| text.to_str().ok()?.parse().ok());
+    let mut bytes = allowance.gather(sender, length, json_length).await?;
     if let Some(encoding) = encoding.filter(|_| !bytes.is_empty()) {
-        bytes = encoding.inflate(&bytes, &mut allowance).await?;
+        bytes = encoding.inflate(&bytes, &mut allowance).await?.into();
         headers.insert(CONTENT_LENGTH, bytes.len().into());
     }
     Ok(bytes.into())

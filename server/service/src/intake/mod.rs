@@ -1,5 +1,6 @@
 //! Takes in the bodies of requests, within the limits on size, memory and pace.
 
+mod gather;
 pub(crate) mod grpc;
 pub(crate) mod http;
 mod inflate;
@@ -7,6 +8,7 @@ mod scale;
 mod schema;
 mod sender;
 
+use bytes::Bytes;
 use pteron_pool::{Error, Reason, Result};
 
 pub(crate) use schema::{DESCRIPTORS, Rpc, Schema};
@@ -14,6 +16,7 @@ pub(crate) use sender::{MIN_PROGRESS, Sender};
 
 use crate::access::{Caller, Need};
 use crate::message_limit::MessageLimit;
+use gather::Gather;
 use inflate::Encoding;
 
 /// What any request is taken to cost, which covers a small body too. It bounds their number.
@@ -60,19 +63,24 @@ impl Allowance {
         Ok(())
     }
 
-    /// Reads `length` bytes, or with None all that there are.
-    async fn gather(&mut self, sender: &mut Sender, length: Option<usize>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(length.unwrap_or_default());
+    /// Reads `length` bytes, or with None all that there are. Those from `tensor` on are aligned.
+    async fn gather(
+        &mut self,
+        sender: &mut Sender,
+        length: Option<usize>,
+        tensor: Option<usize>,
+    ) -> Result<Bytes> {
+        let mut bytes = Gather::new(length.unwrap_or_default());
         while length != Some(bytes.len()) {
             let left = length.map_or(usize::MAX, |length| length - bytes.len());
             let Some(piece) = sender.take(left).await? else {
-                return length.map_or(Ok(bytes), |_| Err(cut_short()));
+                return length.map_or(Ok(bytes.finish()), |_| Err(cut_short()));
             };
             self.check_size("the request", bytes.len() + piece.len())?;
             self.cover(bytes.len() + piece.len())?;
-            bytes.extend_from_slice(&piece);
+            bytes.add(&piece, tensor);
         }
-        Ok(bytes)
+        Ok(bytes.finish())
     }
 }
 

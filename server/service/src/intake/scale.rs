@@ -44,6 +44,7 @@ pub(super) struct Scale {
     fields: usize,
     numbers: usize,
     structure: usize,
+    tensor: Option<usize>,
 }
 
 impl Scale {
@@ -58,12 +59,18 @@ impl Scale {
             fields: 0,
             numbers: 0,
             structure: 0,
+            tensor: None,
         }
     }
 
     /// The memory for the lists of numbers so far.
     pub(super) fn numbers(&self) -> usize {
         self.numbers
+    }
+
+    /// Where the first field of bytes that is a good part of the message starts, once that has come.
+    pub(super) fn tensor(&self) -> Option<usize> {
+        self.tensor
     }
 
     /// All the memory that decoding would add to the message's own.
@@ -162,7 +169,12 @@ impl Scale {
             Field::Numbers { size, is_varint } if is_varint => return self.skip(length, size),
             Field::Numbers { .. } => self.numbers += size,
             Field::Text => self.structure += STRING_WEIGHT + size,
-            Field::Bytes => self.structure += STRING_WEIGHT,
+            Field::Bytes => {
+                self.structure += STRING_WEIGHT;
+                if size >= self.open[0].1 as usize / 4 {
+                    self.tensor.get_or_insert(self.position);
+                }
+            }
             Field::Other => {}
         }
         self.skip(length, 0)
@@ -232,6 +244,23 @@ mod tests {
             assert_eq!(weigh(&sample(), piece), Ok((numbers, structure)));
         }
         assert!(2 * size_of::<InferInputTensor>() <= MESSAGE_WEIGHT);
+    }
+
+    #[test]
+    fn the_place_of_the_first_large_tensor_is_found() {
+        let request = ModelInferRequest {
+            raw_input_contents: [[1; 8].into(), vec![2; 500], vec![3; 500]]
+                .map(Into::into)
+                .into(),
+            ..Default::default()
+        };
+        let (bytes, path) = (
+            request.encode_to_vec(),
+            "/inference.GRPCInferenceService/ModelInfer",
+        );
+        let mut scale = Scale::new(Schema::rpc(path).unwrap().request, bytes.len());
+        scale.add(&bytes).unwrap();
+        assert_eq!(bytes[scale.tensor().unwrap()..][..500], [2; 500]);
     }
 
     #[test]

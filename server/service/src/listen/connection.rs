@@ -1,13 +1,17 @@
 //! What a connection and its requests tell each other.
 
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::Poll;
 
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue, Version};
 use pteron_pool::Anchor;
 use tokio::sync::Notify;
+use tokio::task::yield_now;
 
 use super::{Port, Role};
 use crate::access::Grant;
@@ -17,6 +21,9 @@ use crate::intake::{BASE_COST, MIN_PROGRESS};
 /// How many probes may be open on one connection. A limit for the whole port would let anyone use
 /// it up, and so fail the kubelet's.
 const MAX_PROBES: usize = 32;
+
+/// A connection with this many calls open is flooded when one more is refused for want of room.
+const CROWD: usize = 8;
 
 pub(crate) struct Connection {
     pub(crate) port: Arc<Port>,
@@ -41,6 +48,7 @@ pub(crate) struct Connection {
     pub(super) unsent: AtomicUsize,
     /// How many of their bytes have been written lately.
     pub(super) sent: AtomicUsize,
+    is_flooded: AtomicBool,
     pub(super) go_away: Notify,
 
     // Written by the warden.
@@ -66,6 +74,7 @@ impl Connection {
             is_shared: AtomicBool::new(false),
             unsent: AtomicUsize::new(0),
             sent: AtomicUsize::new(0),
+            is_flooded: AtomicBool::new(false),
             go_away: Notify::new(),
             is_due: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
@@ -95,6 +104,33 @@ impl Connection {
         self.was_used.store(true, Relaxed);
         self.note_progress();
         self.calls.fetch_sub(1, Relaxed);
+    }
+
+    /// Drives the connection, but when it is woken with calls open, lets the tasks that are ready go
+    /// first. Their replies then leave in one write, and not in one each.
+    pub(super) fn gathering_replies<F: Future>(
+        &self,
+        mut serving: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        let mut has_yielded = false;
+        poll_fn(move |cx| {
+            has_yielded = !has_yielded
+                && self.calls.load(Relaxed) > 0
+                && pin!(yield_now()).poll(cx).is_pending();
+            match has_yielded {
+                true => Poll::Pending,
+                false => serving.as_mut().poll(cx),
+            }
+        })
+    }
+
+    pub(crate) fn note_exhaustion(&self) {
+        (self.is_flooded).store(self.calls.load(Relaxed) > CROWD, Relaxed);
+    }
+
+    /// Whether it has been flooded since this was last asked.
+    pub(super) fn take_flooded(&self) -> bool {
+        self.is_flooded.swap(false, Relaxed)
     }
 
     /// A client that has taken a whole reply is not stalled, however small it was.

@@ -3,6 +3,7 @@
 mod connection;
 mod reply;
 mod roster;
+mod socket;
 mod tls;
 mod warden;
 
@@ -15,7 +16,6 @@ use std::time::Duration;
 use axum::Router;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
@@ -24,7 +24,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 pub(crate) use connection::Connection;
-pub(crate) use reply::Reply;
+pub(crate) use reply::{Content, Reply};
 pub(crate) use tls::Tls;
 
 use crate::budget::Budget;
@@ -33,6 +33,7 @@ use crate::intake::BASE_COST;
 use crate::traffic::Cause;
 use crate::{Config, Shared};
 use roster::Roster;
+use socket::Socket;
 use warden::{Verdict, Warden};
 
 // HTTP/2's defaults would cost a large tensor many round trips.
@@ -69,7 +70,7 @@ pub(crate) struct Port {
     pub(crate) config: Arc<Config>,
     /// For health Watch streams: as many as there may be connections.
     pub(crate) watches: Budget,
-    routes: Router,
+    pub(crate) routes: Router,
     tls: Option<Arc<Tls>>,
     protocols: Builder<TokioExecutor>,
 }
@@ -189,7 +190,8 @@ impl Port {
             }
         };
 
-        let service = TowerToHyperService::new(guard(connection.clone(), self.routes.clone()));
+        let stream = Socket::new(stream, connection.clone());
+        let service = guard(connection.clone());
         let mut serving = pin!((self.protocols).serve_connection(TokioIo::new(stream), service));
         let mut closed = pin!(until_true(closing));
         let mut go_away = pin!(connection.go_away.notified());
@@ -205,7 +207,7 @@ impl Port {
                     serving.as_mut().graceful_shutdown();
                 }
                 () = &mut closed, if !warden.is_draining() => warden.drain(),
-                _ = &mut serving => return,
+                _ = connection.gathering_replies(serving.as_mut()) => return,
             }
             match warden.look() {
                 Verdict::Keep => {}

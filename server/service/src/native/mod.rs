@@ -110,6 +110,7 @@ async fn execute(
     mut request: pteron_pool::Request,
     inputs: Vec<pb::EValue>,
 ) -> Result<pb::ExecuteResponse> {
+    observation.admitted(request.version());
     let inputs = values::read_inputs(inputs).await;
     let inputs = inputs.map_err(|error| request.locate(error))?;
     let reply = request.execute(inputs).await?;

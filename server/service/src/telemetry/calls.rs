@@ -1,13 +1,15 @@
-//! What is counted of one model's calls. Recording one takes no lock and allocates nothing.
+//! What is counted of one model's calls. Recording one allocates nothing.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use prometheus::core::Metric;
 use prometheus::{Histogram, HistogramOpts, proto};
 use tonic::Code;
 
-use super::history::{History, Recent, Totals};
+use super::history::{History, KEPT, Recent, Totals};
 
 /// In seconds. These are close, since percentiles are read from them.
 const FINE_BUCKETS: [f64; 30] = [
@@ -68,35 +70,114 @@ impl Api {
 
 pub(super) struct Calls {
     pub(super) model: String,
+    versions: RwLock<Versions>,
+    history: History,
+}
+
+struct Versions {
+    /// None is for calls that ended before a version was chosen.
+    present: BTreeMap<Option<u64>, Series>,
+    /// Of those that have been forgotten, so that the history's totals never fall.
+    gone: Totals,
+}
+
+/// The calls to one version.
+pub(super) struct Series {
     counts: [[AtomicU64; CODES.len()]; Api::ALL.len()],
     pub(super) duration: Times,
     pub(super) queue: Times,
     pub(super) compute: Times,
     pub(super) first_token: Times,
-    history: History,
+    /// Steps of the history since its last call.
+    quiet: AtomicUsize,
 }
 
 impl Calls {
     pub(super) fn new(model: &str) -> Self {
         Self {
             model: model.into(),
+            versions: RwLock::new(Versions {
+                present: BTreeMap::new(),
+                gone: Totals::none(FINE_BUCKETS.len()),
+            }),
+            history: History::new(&FINE_BUCKETS),
+        }
+    }
+
+    pub(super) fn update(&self, version: Option<u64>, update: impl FnOnce(&Series)) {
+        if let Some(series) = self.read().present.get(&version) {
+            return update(series);
+        }
+        update(
+            self.write()
+                .present
+                .entry(version)
+                .or_insert_with(Series::new),
+        );
+    }
+
+    pub(super) fn for_each_version(&self, mut visit: impl FnMut(Option<u64>, &Series)) {
+        let versions = self.read();
+        (versions.present.iter()).for_each(|(&version, series)| visit(version, series));
+    }
+
+    /// Takes a step of the history. A version that is not among the `served` is forgotten only after
+    /// some minutes with no call, since sessions outlast it and its last calls must be scraped.
+    pub(super) fn remember(&self, served: &[u64]) {
+        self.history.push(self.totals());
+        let Versions { present, gone } = &mut *self.write();
+        present.retain(|version, series| {
+            let is_kept = version.is_none_or(|version| served.contains(&version))
+                || series.quiet.fetch_add(1, Relaxed) < KEPT;
+            if !is_kept {
+                series.add_to(gone);
+            }
+            is_kept
+        });
+    }
+
+    pub(super) fn recent(&self) -> Recent {
+        self.history.since(|| self.totals())
+    }
+
+    fn totals(&self) -> Totals {
+        let versions = self.read();
+        let mut totals = versions.gone.clone();
+        (versions.present.values()).for_each(|series| series.add_to(&mut totals));
+        totals
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Versions> {
+        self.versions.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Versions> {
+        self.versions
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Series {
+    fn new() -> Self {
+        Self {
             counts: Default::default(),
             duration: Times::new(&FINE_BUCKETS),
             queue: Times::new(&COARSE_BUCKETS),
             compute: Times::new(&COARSE_BUCKETS),
             first_token: Times::new(&FINE_BUCKETS),
-            history: History::new(&FINE_BUCKETS),
+            quiet: AtomicUsize::new(0),
         }
     }
 
-    pub(super) fn count(&self, api: Api, code: Code) {
+    /// `times` are those of an answered call: in all, in the queue and on the lane.
+    pub(super) fn record(&self, api: Api, code: Code, times: Option<[Duration; 3]>) {
+        let histograms = [&self.duration, &self.queue, &self.compute];
+        for (time, histogram) in times.into_iter().flatten().zip(histograms) {
+            histogram.0.observe(time.as_secs_f64());
+        }
         self.counts[api as usize][code as usize].fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn time(&self, duration: Duration, queue: Duration, compute: Duration) {
-        self.duration.0.observe(duration.as_secs_f64());
-        self.queue.0.observe(queue.as_secs_f64());
-        self.compute.0.observe(compute.as_secs_f64());
+        self.quiet.store(0, Relaxed);
     }
 
     pub(super) fn time_first_token(&self, time: Duration) {
@@ -116,27 +197,15 @@ impl Calls {
         all.filter(|&(.., count)| count > 0)
     }
 
-    pub(super) fn remember(&self) {
-        self.history.push(self.totals());
-    }
-
-    pub(super) fn recent(&self) -> Recent {
-        self.history.since(|| self.totals())
-    }
-
-    fn totals(&self) -> Totals {
+    fn add_to(&self, totals: &mut Totals) {
         let durations = self.duration.read();
         let failures = self
             .counts()
             .filter(|&(_, code, _)| code != code_name(Code::Ok));
-        Totals {
-            answered: durations.get_sample_count(),
-            failed: failures.map(|(.., count)| count).sum(),
-            within: durations
-                .get_bucket()
-                .iter()
-                .map(proto::Bucket::cumulative_count)
-                .collect(),
+        totals.answered += durations.get_sample_count();
+        totals.failed += failures.map(|(.., count)| count).sum::<u64>();
+        for (within, bucket) in totals.within.iter_mut().zip(durations.get_bucket()) {
+            *within += bucket.cumulative_count();
         }
     }
 }
@@ -152,5 +221,26 @@ impl Times {
 
     pub(super) fn read(&self) -> proto::Histogram {
         self.0.metric().get_histogram().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_version_that_has_gone_loses_its_series_in_time_but_stays_in_the_totals() {
+        let calls = Calls::new("m");
+        for version in [None, Some(1), Some(2)] {
+            calls.update(version, |it| it.record(Api::Native, Code::Aborted, None));
+        }
+        let after_steps = |steps| {
+            (0..steps).for_each(|_| calls.remember(&[2]));
+            let mut versions = Vec::new();
+            calls.for_each_version(|version, _| versions.push(version));
+            (versions, calls.totals().failed)
+        };
+        assert_eq!(after_steps(KEPT), (vec![None, Some(1), Some(2)], 3));
+        assert_eq!(after_steps(1), (vec![None, Some(2)], 3));
     }
 }

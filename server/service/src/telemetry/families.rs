@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pteron_devices::{ByteCount, MemoryKind};
 use pteron_pool::{DeviceStatus, MAX_BATCH, ModelState, ModelStatus};
 
-use super::calls::Calls;
+use super::calls::Series;
 use super::exposition::{Exposition, histogram_of};
 use crate::{Shared, VERSION};
 
@@ -15,7 +15,7 @@ pub(crate) fn scrape(shared: &Shared) -> String {
     let mut out = Exposition::default();
     server(&mut out, shared);
     for calls in shared.telemetry.all_calls() {
-        requests(&mut out, &calls);
+        calls.for_each_version(|version, series| requests(&mut out, &calls.model, version, series));
     }
     for status in shared.pool.models() {
         model(&mut out, &status);
@@ -67,13 +67,15 @@ fn server(out: &mut Exposition, shared: &Shared) {
 }
 
 #[rustfmt::skip]
-fn requests(out: &mut Exposition, calls: &Calls) {
-    let model = ("model", &*calls.model);
+fn requests(out: &mut Exposition, model: &str, number: Option<u64>, calls: &Series) {
+    let version = number.map(|number| number.to_string()).unwrap_or_default();
+    let (model, version) = (("model", model), ("version", &*version));
     for (api, code, count) in calls.counts() {
-        out.add("pteron_requests_total", &[model, ("api", api), ("code", code)], count as f64,
+        let labels = [model, version, ("api", api), ("code", code)];
+        out.add("pteron_requests_total", &labels, count as f64,
             "Calls to a model that have ended, by gRPC status.");
     }
-    if calls.model.is_empty() {
+    if number.is_none() {
         return;
     }
     for (name, times, help) in [
@@ -84,11 +86,11 @@ fn requests(out: &mut Exposition, calls: &Calls) {
         ("pteron_request_compute_seconds", &calls.compute,
             "The part of that time on the lane."),
     ] {
-        out.add_histogram(name, &[model], times.read(), help);
+        out.add_histogram(name, &[model, version], times.read(), help);
     }
     let first_token = calls.first_token.read();
     if first_token.get_sample_count() > 0 {
-        out.add_histogram("pteron_time_to_first_token_seconds", &[model], first_token,
+        out.add_histogram("pteron_time_to_first_token_seconds", &[model, version], first_token,
             "Time from a generation's arrival to its first token.");
     }
 }

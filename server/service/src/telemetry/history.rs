@@ -10,15 +10,26 @@ use tokio::time::Instant;
 pub(super) const STEP: Duration = Duration::from_secs(5);
 
 /// Five minutes of steps are kept, and figures cover the last minute of them.
-const KEPT: usize = 60;
+pub(super) const KEPT: usize = 60;
 const WINDOW: usize = 12;
 
 /// Calls since the model's first.
+#[derive(Clone)]
 pub(super) struct Totals {
     pub(super) answered: u64,
     pub(super) failed: u64,
     /// How many were answered within each bucket's bound.
     pub(super) within: Vec<u64>,
+}
+
+impl Totals {
+    pub(super) fn none(buckets: usize) -> Self {
+        Self {
+            answered: 0,
+            failed: 0,
+            within: vec![0; buckets],
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -41,11 +52,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(bounds: &'static [f64]) -> Self {
-        let nothing = Totals {
-            answered: 0,
-            failed: 0,
-            within: vec![0; bounds.len()],
-        };
+        let nothing = Totals::none(bounds.len());
         let steps = Mutex::new([(Instant::now(), nothing)].into());
         Self { bounds, steps }
     }

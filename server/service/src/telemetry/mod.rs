@@ -57,6 +57,7 @@ impl Telemetry {
         Observation {
             calls,
             api,
+            version: None,
             started: Instant::now(),
             times: None,
             code: Code::Cancelled,
@@ -78,7 +79,9 @@ impl Telemetry {
     pub(crate) async fn maintain(&self) {
         loop {
             tokio::time::sleep(history::STEP).await;
-            self.all_calls().iter().for_each(|calls| calls.remember());
+            for calls in self.all_calls() {
+                calls.remember(&self.pool.versions(&calls.model).unwrap_or_default());
+            }
         }
     }
 
@@ -120,6 +123,7 @@ impl Telemetry {
 pub(crate) struct Observation<'a> {
     calls: Arc<Calls>,
     api: Api,
+    version: Option<u64>,
     started: Instant,
     /// In the queue, and on the lane.
     times: Option<(Duration, Duration)>,
@@ -130,6 +134,10 @@ pub(crate) struct Observation<'a> {
 }
 
 impl Observation<'_> {
+    pub(crate) fn admitted(&mut self, version: u64) {
+        self.version = Some(version);
+    }
+
     pub(crate) fn ran(&mut self, request: &Request, reply: &Reply) {
         self.times = Some((reply.queue, reply.compute));
         if let Some(span) = &mut self.span {
@@ -138,7 +146,9 @@ impl Observation<'_> {
     }
 
     pub(crate) fn drew_first_token(&self) {
-        self.calls.time_first_token(self.started.elapsed());
+        (self.calls).update(self.version, |it| {
+            it.time_first_token(self.started.elapsed())
+        });
     }
 
     pub(crate) fn generated(&mut self, generation: &Generation, finish: &Finish) {
@@ -152,6 +162,8 @@ impl Observation<'_> {
         let is_quota =
             |error: &Error| matches!(error.reason, Reason::RateLimited | Reason::SessionQuota);
         self.is_past_quota = result.as_ref().is_err_and(is_quota);
+        let refuser = result.as_ref().err().and_then(|error| error.version);
+        self.version = self.version.or(refuser);
         self.code = match &result {
             Ok(_) => Code::Ok,
             Err(error) => classify(error.reason).0,
@@ -162,11 +174,10 @@ impl Observation<'_> {
 
 impl Drop for Observation<'_> {
     fn drop(&mut self) {
-        if let (Code::Ok, Some((queue, compute))) = (self.code, self.times) {
-            self.calls.time(self.started.elapsed(), queue, compute);
-        }
+        let times = self.times.filter(|_| self.code == Code::Ok);
         if !self.is_past_quota {
-            self.calls.count(self.api, self.code);
+            let times = times.map(|(queue, compute)| [self.started.elapsed(), queue, compute]);
+            (self.calls).update(self.version, |it| it.record(self.api, self.code, times));
         }
         if let Some(span) = self.span.take() {
             span.end(calls::code_name(self.code));

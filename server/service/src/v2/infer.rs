@@ -60,9 +60,11 @@ pub(crate) async fn infer<T, F: Future<Output = Result<T>>>(
         device: asked.device,
     };
     let mut request = match &step {
-        Some(step) => caller.begin_in_sequence(target, step, asked.terms).await?,
+        // Boxed, so that every other request's future is the smaller.
+        Some(step) => Box::pin(caller.begin_in_sequence(target, step, asked.terms)).await?,
         None => caller.begin(target, asked.terms).await?,
     };
+    observation.admitted(request.version());
 
     let method = request.method();
     let read = async {

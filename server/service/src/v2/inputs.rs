@@ -117,9 +117,11 @@ fn check(port: &Port, input: &InferInputTensor) -> Result<Vec<usize>> {
     parameters::refuse_any(name, input.parameters.keys())?;
     let shape = read_shape(name, &input.shape)?;
 
-    let is_tensor = matches!(port.meta, ValueMeta::Tensor(_));
-    let wanted = describe(port).unwrap_or_default().datatype;
-    if input.datatype != wanted || !(is_tensor || shape.is_empty()) {
+    let suits = match &port.meta {
+        ValueMeta::Tensor(tensor) => input.datatype == datatype(tensor.dtype),
+        _ => input.datatype == describe(port).unwrap_or_default().datatype && shape.is_empty(),
+    };
+    if !suits {
         let (given, expected) = (Quoted(&input.datatype), expectation(port));
         let problem = format!("is {given} with shape {shape:?}, but it takes {expected}");
         return Err(bad_input(name, problem));

@@ -445,7 +445,9 @@ async fn a_call_whose_client_leaves_or_runs_out_of_time_never_runs() {
         .await;
     drop(leaving);
     server
-        .until_metric(r#"pteron_requests_total{model="m",api="v2_http",code="CANCELLED"} 1"#)
+        .until_metric(
+            r#"pteron_requests_total{model="m",version="1",api="v2_http",code="CANCELLED"} 1"#,
+        )
         .await;
     let hurried = send(
         &server,

@@ -192,9 +192,9 @@ async fn metrics_count_calls_and_memory_but_hold_no_name_that_a_client_made_up()
 
     let metrics = server.metrics().await;
     for line in [
-        r#"pteron_requests_total{model="m",api="native",code="OK"} 1"#,
-        r#"pteron_requests_total{model="",api="native",code="NOT_FOUND"} 1"#,
-        r#"pteron_request_duration_seconds_bucket{model="m",le="+Inf"} 1"#,
+        r#"pteron_requests_total{model="m",version="1",api="native",code="OK"} 1"#,
+        r#"pteron_requests_total{model="",version="",api="native",code="NOT_FOUND"} 1"#,
+        r#"pteron_request_duration_seconds_bucket{model="m",version="1",le="+Inf"} 1"#,
         r#"pteron_model_loads_total{model="m",version="1",result="ok"} 1"#,
         r#"pteron_device_memory_used_bytes{device="cpu",kind="weights"} 600"#,
         r#"pteron_device_memory_used_bytes{device="cpu",kind="arena"} 50"#,

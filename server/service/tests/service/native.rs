@@ -212,3 +212,28 @@ async fn a_call_that_times_out_in_the_queue_never_runs() {
     module.forward([vector(&[8.0])]).await.unwrap();
     assert_eq!(probe.runs(), [0.0, BLOCK, 8.0]);
 }
+
+#[tokio::test]
+async fn a_flooded_connection_is_still_read_and_keeps_the_calls_that_were_let_in() {
+    let probe = Probe::new();
+    let program = format!("fake probe={}", probe.id);
+    let server = Running::start(&[("model.pte", &program)], &[("max_queue", "20")]).await;
+    let send = |x| {
+        let module = server.client.module("m");
+        tokio::spawn(async move { module.forward([vector(&[x])]).await })
+    };
+    let mut calls = vec![send(BLOCK)];
+    probe.until_blocked().await;
+    calls.extend((0..20).map(|_| send(1.0)));
+    let full = r#"pteron_requests_waiting{model="m",version="1"} 20"#;
+    server.until_metric(full).await;
+
+    for _ in 0..10 {
+        let error = send(2.0).await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("--max-queue"), "{error}");
+    }
+    probe.release();
+    for call in calls {
+        call.await.unwrap().unwrap();
+    }
+}

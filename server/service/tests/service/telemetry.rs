@@ -41,15 +41,15 @@ async fn each_way_in_is_counted_and_a_made_up_name_is_no_label() {
     assert_has(
         &metrics,
         &[
-            r#"pteron_requests_total{model="m",api="native",code="OK"} 1"#,
-            r#"pteron_requests_total{model="m",api="v2_grpc",code="OK"} 1"#,
-            r#"pteron_requests_total{model="m",api="v2_http",code="OK"} 1"#,
-            r#"pteron_requests_total{model="m",api="v2_http",code="INVALID_ARGUMENT"} 1"#,
-            r#"pteron_requests_total{model="m",api="v2_http",code="NOT_FOUND"} 1"#,
-            r#"pteron_requests_total{model="",api="v2_http",code="NOT_FOUND"} 1"#,
-            r#"pteron_request_duration_seconds_count{model="m"} 3"#,
-            r#"pteron_request_queue_seconds_count{model="m"} 3"#,
-            r#"pteron_request_compute_seconds_count{model="m"} 3"#,
+            r#"pteron_requests_total{model="m",version="1",api="native",code="OK"} 1"#,
+            r#"pteron_requests_total{model="m",version="1",api="v2_grpc",code="OK"} 1"#,
+            r#"pteron_requests_total{model="m",version="1",api="v2_http",code="OK"} 1"#,
+            r#"pteron_requests_total{model="m",version="",api="v2_http",code="INVALID_ARGUMENT"} 1"#,
+            r#"pteron_requests_total{model="m",version="",api="v2_http",code="NOT_FOUND"} 1"#,
+            r#"pteron_requests_total{model="",version="",api="v2_http",code="NOT_FOUND"} 1"#,
+            r#"pteron_request_duration_seconds_count{model="m",version="1"} 3"#,
+            r#"pteron_request_queue_seconds_count{model="m",version="1"} 3"#,
+            r#"pteron_request_compute_seconds_count{model="m",version="1"} 3"#,
             r#"pteron_batch_size_bucket{model="m",version="1",le="1"} 3"#,
             r#"pteron_batch_size_sum{model="m",version="1"} 3"#,
         ],
@@ -117,4 +117,29 @@ async fn a_model_that_has_gone_leaves_no_series() {
     while server.metrics().await.contains(r#"model="m""#) {
         assert!(began.elapsed().as_secs() < 30, "its series stayed");
     }
+}
+
+#[tokio::test]
+async fn a_version_that_fails_is_told_from_one_that_answers() {
+    let mut server = Running::start(&[], &[("poll", "0s")]).await;
+    for (version, program) in [("1", "fake"), ("2", "damaged")] {
+        let folder = server.folder.path().join("m").join(version);
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join("model.pte"), program).unwrap();
+    }
+    let _ = server.client.module("m").load().await;
+    for version in ["1", "2", "3"] {
+        let mut request = super::v2::forward(1.0);
+        request.model_version = version.into();
+        let _ = server.v2.model_infer(request).await;
+    }
+
+    assert_has(
+        &server.metrics().await,
+        &[
+            r#"pteron_requests_total{model="m",version="1",api="v2_grpc",code="OK"} 1"#,
+            r#"pteron_requests_total{model="m",version="2",api="v2_grpc",code="FAILED_PRECONDITION"} 1"#,
+            r#"pteron_requests_total{model="m",version="",api="v2_grpc",code="NOT_FOUND"} 1"#,
+        ],
+    );
 }

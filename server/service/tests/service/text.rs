@@ -35,7 +35,8 @@ pub(crate) async fn serve(settings: &str, flags: &[(&'static str, &str)]) -> (Ru
 
 /// For a client that has left while a step was held: it takes the server a moment to hear of it.
 pub(crate) async fn assert_cancelled(server: &Running, probe: &Probe, api: &str) {
-    let cancelled = format!(r#"pteron_requests_total{{model="m",api="{api}",code="CANCELLED"}} 1"#);
+    let cancelled =
+        format!(r#"pteron_requests_total{{model="m",version="1",api="{api}",code="CANCELLED"}} 1"#);
     server.until_metric(&cancelled).await;
     let steps = probe.steps.seen().len();
     probe.steps.release();
@@ -202,8 +203,8 @@ async fn a_generation_is_an_echo_a_chunk_for_each_token_and_its_figures() {
     assert!(finished.queue_nanos > 0 && finished.prefill_nanos > 0 && finished.decode_nanos > 0);
 
     for line in [
-        r#"pteron_requests_total{model="m",api="native",code="OK"} 1"#,
-        r#"pteron_time_to_first_token_seconds_count{model="m"} 1"#,
+        r#"pteron_requests_total{model="m",version="1",api="native",code="OK"} 1"#,
+        r#"pteron_time_to_first_token_seconds_count{model="m",version="1"} 1"#,
         r#"pteron_prompt_tokens_total{model="m",version="1"} 2"#,
         r#"pteron_generated_tokens_total{model="m",version="1"} 3"#,
         r#"pteron_generations_running{model="m",version="1"} 0"#,
@@ -316,7 +317,7 @@ async fn a_slow_reader_stalls_only_itself() {
     assert_eq!(joined(&chunks), letters(&A, 2001));
     server.until_metric(NO_CACHE).await;
     server
-        .until_metric(r#"pteron_requests_total{model="m",api="native",code="OK"} 1"#)
+        .until_metric(r#"pteron_requests_total{model="m",version="1",api="native",code="OK"} 1"#)
         .await;
     assert_eq!(read(slow).await.1.unwrap().generated_tokens, 2000);
 }

@@ -69,7 +69,7 @@ async fn complete(
     let asked = off_thread(body.len(), move || Ok(request::read(kind, &body))).await?;
     let asked = asked.inspect_err(|refusal| {
         let _ = (shared.telemetry.observe(Api::OpenAi, "", &parent))
-            .end::<()>(Err(refusal.error.clone()));
+            .end::<()>(Err(Error::clone(&refusal.error)));
     })?;
 
     let (writer, streams) = (Writer::new(kind, &asked), asked.stream);

@@ -11,14 +11,17 @@ use super::request::{Asked, Kind};
 use crate::status::{classify, http_refusal, reason_name, to_call_error};
 
 pub(super) struct Refusal {
-    pub(super) error: Error,
+    pub(super) error: Box<Error>,
     /// The key of the request that is at fault.
     pub(super) param: Option<String>,
 }
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self { error, param: None }
+        Self {
+            error: error.into(),
+            param: None,
+        }
     }
 }
 
@@ -39,7 +42,7 @@ impl Refusal {
             Reason::Unauthenticated => "invalid_api_key".into(),
             _ => reason_name(reason).to_lowercase(),
         };
-        let message = to_call_error(self.error).message;
+        let message = to_call_error(*self.error).message;
         json!({"error": {"message": message, "type": kind, "param": self.param, "code": code}})
     }
 }

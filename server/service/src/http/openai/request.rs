@@ -86,7 +86,7 @@ pub(super) fn read(kind: Kind, body: &[u8]) -> Result<Asked, Refusal> {
         }
     };
     Err(Refusal {
-        error: Error::invalid(format!("the request has no {missing}")),
+        error: Error::invalid(format!("the request has no {missing}")).into(),
         param: Some(missing.into()),
     })
 }
@@ -116,7 +116,7 @@ impl Culprit {
             false => format!("{}: {problem}", self.key.escape_debug()),
         };
         Refusal {
-            error: Error::invalid(message),
+            error: Error::invalid(message).into(),
             param: Some(self.key),
         }
     }
