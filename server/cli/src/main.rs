@@ -22,6 +22,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
 /// Serves ExecuTorch .pte programs and ONNX models over gRPC.
 #[derive(Parser)]
@@ -80,11 +81,20 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// Threads for I/O, and others on demand for loading and compiling.
-fn async_runtime(io_threads: usize) -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(io_threads)
-        .thread_name("io")
-        .thread_stack_size(16 << 20)
+fn async_runtime(io_threads: usize) -> io::Result<Runtime> {
+    build_runtime(Builder::new_multi_thread().worker_threads(io_threads))
+}
+
+/// The same, but one I/O thread is the caller's own, which is quicker. So the caller must never block.
+fn busy_runtime(io_threads: usize) -> io::Result<Runtime> {
+    match io_threads {
+        1 => build_runtime(&mut Builder::new_current_thread()),
+        _ => async_runtime(io_threads),
+    }
+}
+
+fn build_runtime(builder: &mut Builder) -> io::Result<Runtime> {
+    (builder.thread_name("io").thread_stack_size(16 << 20))
         .enable_all()
         .build()
 }

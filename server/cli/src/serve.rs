@@ -97,7 +97,7 @@ pub(crate) fn main(args: Args) -> Result<()> {
 
     // I/O threads wake one another, and each one that wakes stalls a compute thread.
     let io_threads = (pteron_devices::host_threads() / 2).clamp(1, MAX_IO_THREADS);
-    let runtime = crate::async_runtime(io_threads)?;
+    let runtime = crate::busy_runtime(io_threads)?;
     let result = runtime.block_on(serve(config));
 
     // A load that nobody waits for any more must not hold the exit up.

@@ -42,12 +42,7 @@ pub(crate) fn main(args: Args) -> Result<()> {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 
     // With one thread, no call is handed between threads.
-    let runtime = match args.threads {
-        1 => tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?,
-        threads => crate::async_runtime(threads.into())?,
-    };
+    let runtime = crate::busy_runtime(args.threads.into())?;
     let results = runtime.block_on(measure(&args))?;
     runtime.shutdown_background();
 

@@ -1,17 +1,13 @@
 //! What a connection and its requests tell each other.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::Poll;
 
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue, Version};
 use pteron_pool::Anchor;
 use tokio::sync::Notify;
-use tokio::task::yield_now;
 
 use super::{Port, Role};
 use crate::access::Grant;
@@ -104,24 +100,6 @@ impl Connection {
         self.was_used.store(true, Relaxed);
         self.note_progress();
         self.calls.fetch_sub(1, Relaxed);
-    }
-
-    /// Drives the connection, but when it is woken with calls open, lets the tasks that are ready go
-    /// first. Their replies then leave in one write, and not in one each.
-    pub(super) fn gathering_replies<F: Future>(
-        &self,
-        mut serving: Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> {
-        let mut has_yielded = false;
-        poll_fn(move |cx| {
-            has_yielded = !has_yielded
-                && self.calls.load(Relaxed) > 0
-                && pin!(yield_now()).poll(cx).is_pending();
-            match has_yielded {
-                true => Poll::Pending,
-                false => serving.as_mut().poll(cx),
-            }
-        })
     }
 
     pub(crate) fn note_exhaustion(&self) {

@@ -33,7 +33,7 @@ use crate::intake::BASE_COST;
 use crate::traffic::Cause;
 use crate::{Config, Shared};
 use roster::Roster;
-use socket::Socket;
+use socket::{Socket, gathering_replies};
 use warden::{Verdict, Warden};
 
 // HTTP/2's defaults would cost a large tensor many round trips.
@@ -207,7 +207,7 @@ impl Port {
                     serving.as_mut().graceful_shutdown();
                 }
                 () = &mut closed, if !warden.is_draining() => warden.drain(),
-                _ = connection.gathering_replies(serving.as_mut()) => return,
+                _ = gathering_replies(serving.as_mut()) => return,
             }
             match warden.look() {
                 Verdict::Keep => {}

@@ -3,14 +3,16 @@
 //! Waking for one request takes a core from a running call, and costs several times what refusing
 //! it does. Under a flood that would be a tenth of a small server.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::yield_now;
 use tokio::time::{Sleep, sleep};
 
 use super::Connection;
@@ -92,4 +94,19 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+/// Drives a connection, but whenever it is woken lets the tasks that are ready go first. Their
+/// replies then leave in one write, and not in one each.
+pub(super) fn gathering_replies<F: Future>(
+    mut serving: Pin<&mut F>,
+) -> impl Future<Output = F::Output> {
+    let mut has_yielded = false;
+    poll_fn(move |cx| {
+        has_yielded = !has_yielded && pin!(yield_now()).poll(cx).is_pending();
+        match has_yielded {
+            true => Poll::Pending,
+            false => serving.as_mut().poll(cx),
+        }
+    })
 }
