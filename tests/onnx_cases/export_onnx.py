@@ -391,7 +391,8 @@ def full_range_convolution(kind: type, taps: int) -> tuple[Case, Call]:
         RANDOM.uniform(0.005, 0.01, 16).astype(np.float32),
     )
     x_scale, y_scale = np.array(0.02, np.float32), np.array(0.25, np.float32)
-    x_zero, y_zero = np.array(least + 100, kind), np.array(least + 120, kind)
+    x_zero: np.ndarray = np.array(least + 100, kind)
+    y_zero: np.ndarray = np.array(least + 120, kind)
     stored = [x_scale, x_zero, weights, scales, np.zeros(16, np.int8), y_scale, y_zero, bias]
 
     padded = np.pad(x.astype(np.int64) - x_zero, [(0, 0)] * 2 + [(taps // 2, taps // 2)] * 2)
