@@ -200,6 +200,7 @@ fn neither_text_nor_json_nor_an_error_can_control_a_terminal() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_closed_pipe_or_an_interrupt_ends_it_quietly_and_frees_the_server() {
     let mock = Mock::start(&[&[Babble("word ")], &[Say("word "), Hang]]);
@@ -210,7 +211,17 @@ fn a_closed_pipe_or_an_interrupt_ends_it_quietly_and_frees_the_server() {
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
     mock.wait_until_cancelled(1);
 
-    let mut child = start(&["m", "hi", "--server", &mock.url]);
+    // If the tests are a shell's background job, what they start would ignore the signal.
+    let command = [
+        "--default-signal=INT",
+        BINARY,
+        "generate",
+        "m",
+        "hi",
+        "--server",
+        &mock.url,
+    ];
+    let mut child = spawn(Command::new("env").args(command));
     read_until(&mut child, "word ");
     signal(&child, "INT");
     let output = child.wait_with_output().unwrap();
