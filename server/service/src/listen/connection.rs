@@ -44,6 +44,8 @@ pub(crate) struct Connection {
     pub(super) unsent: AtomicUsize,
     /// How many of their bytes have been written lately.
     pub(super) sent: AtomicUsize,
+    /// Whether a reply has been handed over since it was last driven.
+    pub(super) has_new_reply: AtomicBool,
     is_flooded: AtomicBool,
     pub(super) go_away: Notify,
 
@@ -70,6 +72,7 @@ impl Connection {
             is_shared: AtomicBool::new(false),
             unsent: AtomicUsize::new(0),
             sent: AtomicUsize::new(0),
+            has_new_reply: AtomicBool::new(false),
             is_flooded: AtomicBool::new(false),
             go_away: Notify::new(),
             is_due: AtomicBool::new(false),

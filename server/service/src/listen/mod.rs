@@ -207,7 +207,7 @@ impl Port {
                     serving.as_mut().graceful_shutdown();
                 }
                 () = &mut closed, if !warden.is_draining() => warden.drain(),
-                _ = gathering_replies(serving.as_mut()) => return,
+                _ = gathering_replies(&connection, serving.as_mut()) => return,
             }
             match warden.look() {
                 Verdict::Keep => {}

@@ -32,6 +32,9 @@ impl Reply {
     }
 
     fn piece(&self, bytes: Rope) -> Piece {
+        if let Some(caller) = &self.caller {
+            caller.connection().has_new_reply.store(true, Relaxed);
+        }
         // A small, lone reply is covered by its request's own cost.
         let size = bytes.remaining();
         let caller = (self.caller.as_ref()).filter(|it| it.is_stream() || size > BASE_COST);

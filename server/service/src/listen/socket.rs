@@ -8,6 +8,7 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -96,17 +97,25 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
     }
 }
 
-/// Drives a connection, but whenever it is woken lets the tasks that are ready go first. Their
+/// Drives a connection, but when a reply wakes it lets the tasks that are ready go first. Their
 /// replies then leave in one write, and not in one each.
+///
+/// It does not yield for a request. That would reverse those that come together on several
+/// connections, and some clients send the calls of one sequence so.
 pub(super) fn gathering_replies<F: Future>(
+    connection: &Connection,
     mut serving: Pin<&mut F>,
 ) -> impl Future<Output = F::Output> {
     let mut has_yielded = false;
     poll_fn(move |cx| {
-        has_yielded = !has_yielded && pin!(yield_now()).poll(cx).is_pending();
-        match has_yielded {
-            true => Poll::Pending,
-            false => serving.as_mut().poll(cx),
+        has_yielded = !has_yielded
+            && connection.has_new_reply.load(Relaxed)
+            && pin!(yield_now()).poll(cx).is_pending();
+        if has_yielded {
+            return Poll::Pending;
         }
+        let driven = serving.as_mut().poll(cx);
+        connection.has_new_reply.store(false, Relaxed);
+        driven
     })
 }
