@@ -35,7 +35,8 @@ def perf_analyzer(request):
         ("resnet-xnnpack", "grpc", ""),
         ("resnet-xnnpack", "grpc", "--streaming"),
         ("add", "http", "--async --shape input_0:4,8 --shape input_1:1,8"),
-        ("cache", "http", "--input-data zero --sequence-length 4"),
+        # Without --sync, a sequence's last two calls can race on two connections.
+        ("cache", "http", "--input-data zero --sequence-length 4 --sync"),
         ("cache", "grpc", "--input-data zero --sequence-length 4 --streaming"),
     ],
 )
