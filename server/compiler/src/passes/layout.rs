@@ -6,12 +6,16 @@
 
 use pteron_graph::{Dim, Graph, Node, Op, Result, Type, Value};
 
-use crate::pattern::{REACH, base};
+use crate::pattern::{REACH, base, view_chain};
 use crate::rewrite::{Rewriter, rewrite};
+use crate::{Access, Layout};
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |g, x| {
         let node = g[x].clone();
+        if let Some(source) = in_same_order(g, x) {
+            return g.reshaped(source, &node.ty.shape).map(Some);
+        }
         let sinks = matches!(
             node.op,
             Op::Map(_) | Op::Concat { .. } | Op::Slice { .. } | Op::Reduce { .. }
@@ -21,6 +25,21 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
             None => Ok(None),
         }
     })
+}
+
+/// What a permute only reshapes, if it undoes an earlier one from which a reshape parts it.
+fn in_same_order(g: &Rewriter, x: Value) -> Option<Value> {
+    let keeps_all = |view: &Value| matches!(g[*view].op, Op::Permute(_) | Op::Reshape);
+    let views: Vec<_> = view_chain(g.graph(), x).take_while(keeps_all).collect();
+    let &[_, _, .., first] = &views[..] else {
+        return None;
+    };
+    let source = g[first].inputs[0];
+    let mut steps = views.iter().rev().map(|&view| &g[view]);
+    let layout = steps.try_fold(Layout::dense(&g.shape(source)), |layout, view| {
+        layout.through(&view.op, &view.ty.shape)
+    })?;
+    (matches!(g[x].op, Op::Permute(_)) && layout.allows(Access::Dense)).then_some(source)
 }
 
 /// The position of the input whose layout the others follow: the full-sized one computed last.
