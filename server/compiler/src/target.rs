@@ -12,6 +12,10 @@ pub struct Target {
     /// Whether the backend multiplies an epilogue's scale into the weights as it packs them. If not,
     /// the compiler does, and no epilogue has a scale.
     pub packs_weights: bool,
+    /// Whether one wide product is faster than three for an attention's queries, keys and values.
+    pub merges_projections: bool,
+    /// Whether a product is so much faster than a convolution that it pays to copy out an image's patches.
+    pub unfolds_patches: bool,
     /// The half-precision type in which the contractions of `F32` graphs are to run.
     pub narrow_to: Option<DType>,
     /// How the kernel of an operator reads the one of its inputs that is at a position.

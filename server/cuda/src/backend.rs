@@ -90,6 +90,8 @@ impl Backend for Cuda {
         Target {
             half_precision: true,
             packs_weights: false,
+            merges_projections: true,
+            unfolds_patches: true,
             writes_rows: |_, _| false,
             may_join: |_, _| false,
             narrow_to: match precision {

@@ -6,6 +6,8 @@ mod fold;
 mod fuse;
 mod layout;
 mod narrow;
+mod patches;
+mod projections;
 mod quantization;
 mod recognize;
 mod scale;
@@ -37,6 +39,12 @@ pub(crate) fn prepare(graph: &Graph, target: &Target, budget: Budget<'_>) -> Res
     }
     if let Some(half) = target.narrow_to {
         graph = narrow::run(&graph, half, budget)?;
+    }
+    if target.unfolds_patches {
+        graph = patches::run(&graph)?;
+    }
+    if target.merges_projections {
+        graph = projections::run(&graph, budget)?;
     }
     Ok(graph)
 }

@@ -1,5 +1,7 @@
 //! Snapshots of what the passes make of small graphs. Each is also held to the reference evaluator.
 
+mod products;
+
 use insta::assert_snapshot;
 use pteron_compiler::{Access, Target, compile, optimize};
 use pteron_graph::{
@@ -10,6 +12,8 @@ use pteron_tensor::{DType, Scalar, Tensor};
 const TARGET: Target = Target {
     half_precision: false,
     packs_weights: true,
+    merges_projections: false,
+    unfolds_patches: false,
     writes_rows: |_, _| false,
     may_join: |_, _| false,
     narrow_to: None,
@@ -30,7 +34,8 @@ fn weights(g: &mut Builder, shape: &[usize]) -> Result<Value> {
 }
 
 /// The plan for a function of one input, once the optimized graph has given the same answer.
-fn plan_of(
+fn plan_for(
+    target: &Target,
     dtype: DType,
     shape: &[usize],
     build: impl Fn(&mut Builder, Value) -> Result<Value>,
@@ -48,7 +53,7 @@ fn plan_of(
     };
     let (before, after) = (
         run(&graph),
-        run(&optimize(&graph, &TARGET, &mut |_| Ok(())).unwrap()),
+        run(&optimize(&graph, target, &mut |_| Ok(())).unwrap()),
     );
     assert_eq!(
         (before.dtype(), before.shape()),
@@ -57,14 +62,14 @@ fn plan_of(
     for (a, b) in before.scalars().zip(after.scalars()) {
         assert!((a.to_f64() - b.to_f64()).abs() < 1e-4, "{a} became {b}");
     }
-    compile(&graph, &TARGET, false, None, &mut |_| Ok(()))
+    compile(&graph, target, false, None, &mut |_| Ok(()))
         .unwrap()
         .single
         .to_string()
 }
 
 fn plan(shape: &[usize], build: impl Fn(&mut Builder, Value) -> Result<Value>) -> String {
-    plan_of(DType::F32, shape, build)
+    plan_for(&TARGET, DType::F32, shape, build)
 }
 
 /// A channels-first 3x3 convolution, then a batch norm.
@@ -111,6 +116,23 @@ fn a_residual_block_is_two_convolutions_in_channels_last() {
     b4: float32[1, 1, 1, 4] = sum axes=1..3 [b3]
     b5: float32[1, 1, 1, 4] = map {div(x0, 25.0)} [b4]
     return [b5]
+    ");
+}
+
+#[test]
+fn pixels_that_become_tokens_stay_where_they_are() {
+    let plan = plan(&[1, 4, 6, 6], |g, x| {
+        let y = conv_and_norm(g, x)?;
+        let y = g.reshape(y, &[1, 4, 36].map(Dim::new))?;
+        let (tokens, first) = (g.transpose(y, 1, 2)?, weights(g, &[1, 1, 4])?);
+        g.concat(&[first, tokens], 1)
+    });
+    assert_snapshot!(plan, @"
+    b0: float32[1, 6, 6, 4] = copy [~in0]
+    b1: float32[1, 6, 6, 4] = conv 3x3 pad=1x1 +scale +bias [b0, ~c0, c1, c2]
+    b2: float32[1, 1, 4] = copy [c3]
+    b2: float32[1, 36, 4] = copy [b1]
+    return [b2]
     ");
 }
 
@@ -215,7 +237,7 @@ fn what_repeats_along_an_axis_is_computed_once() {
 
 #[test]
 fn a_half_precision_product_is_computed_in_f32() {
-    let plan = plan_of(DType::F16, &[2, 3], |g, x| {
+    let plan = plan_for(&TARGET, DType::F16, &[2, 3], |g, x| {
         let w = g.constant(wave(DType::F16, &[3, 4]))?;
         g.matmul(x, w)
     });

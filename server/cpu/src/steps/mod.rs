@@ -27,6 +27,8 @@ use crate::context::Context;
 pub const TARGET: Target = Target {
     half_precision: false,
     packs_weights: true,
+    merges_projections: false,
+    unfolds_patches: false,
     narrow_to: None,
     access,
     writes_rows,

@@ -4,7 +4,7 @@ use pteron_graph::Axis::{Fixed, UpTo};
 use pteron_graph::{Builder, Dim, Reduction, Result, UnaryOp, Value, reference};
 use pteron_tensor::{DType, Scalar, Tensor};
 
-use crate::harness::{Function, Loaded, difference, noise};
+use crate::harness::{Function, Loaded, difference, is_cpu, noise};
 
 const HEADS: usize = 2;
 const WIDTH: usize = 8;
@@ -138,7 +138,11 @@ fn check(spelling: Spelling) -> String {
 
 #[test]
 fn decomposed_attention_is_fused_and_gives_zeros_for_masked_rows() {
-    insta::assert_snapshot!(check(Spelling::Decomposed), @"
+    let plan = check(Spelling::Decomposed);
+    if !is_cpu() {
+        return assert_eq!(plan.matches("= matmul").count(), 3, "{plan}");
+    }
+    insta::assert_snapshot!(plan, @"
     s0 = axis 0 of tensor input 0
     s1 = axis 1 of tensor input 0
     s2 = axis 0 of tensor input 1
@@ -158,7 +162,11 @@ fn decomposed_attention_is_fused_and_gives_zeros_for_masked_rows() {
 
 #[test]
 fn attention_that_is_written_by_hand_is_fused_too() {
-    insta::assert_snapshot!(check(Spelling::ByHand), @"
+    let plan = check(Spelling::ByHand);
+    if !is_cpu() {
+        return assert_eq!(plan.matches("= matmul").count(), 3, "{plan}");
+    }
+    insta::assert_snapshot!(plan, @"
     s0 = axis 0 of tensor input 0
     s1 = axis 1 of tensor input 0
     s2 = axis 0 of tensor input 1
