@@ -292,6 +292,19 @@ fn prim_operators_keep_sizes_symbolic() {
 }
 
 #[test]
+fn views_that_add_no_node_count_toward_the_limit() {
+    let mut g = Builder::with_node_limit(100);
+    let x = g.iota(0).unwrap();
+    let error = (0..100_000)
+        .find_map(|_| g.slice(x, 0, 0, 0, 1).err())
+        .unwrap();
+    assert_eq!(
+        (error.kind(), g.graph().nodes().len()),
+        (ErrorKind::Exhausted, 1)
+    );
+}
+
+#[test]
 fn one_call_cannot_outgrow_the_node_limit() {
     let mut g = Builder::with_node_limit(100);
     let args = [

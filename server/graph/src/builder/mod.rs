@@ -8,6 +8,7 @@ mod quantize;
 mod reduce;
 mod view;
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 
@@ -25,6 +26,9 @@ pub const MAX_RANK: usize = 32;
 
 /// The most atoms that one dimension may have.
 const MAX_COMPLEXITY: usize = 128;
+
+/// The sizes that may be looked at or checked, for each node of the limit.
+const STEPS_PER_NODE: usize = 128;
 
 /// A graph under construction. Asking twice for the same node gives the same value.
 ///
@@ -44,6 +48,8 @@ pub struct Builder {
     node_limit: Option<usize>,
     /// The nodes asked for, whether or not they existed already.
     requests: usize,
+    /// The sizes looked at or checked. A view that changes nothing takes those, but asks for no node.
+    steps: Cell<usize>,
 }
 
 impl Builder {
@@ -86,6 +92,7 @@ impl Builder {
     }
 
     pub fn shape(&self, x: Value) -> Vec<Dim> {
+        self.steps.update(|steps| steps + self.rank(x));
         let shape = self.graph[x].ty.shape.iter();
         shape.map(|dim| self.graph.symbols.resolve(dim)).collect()
     }
@@ -133,6 +140,7 @@ impl Builder {
 
     /// Makes a condition a demand on every call. `need` reads like "the inner sizes must agree".
     pub fn require(&mut self, condition: Condition, need: &str) -> Result<()> {
+        self.step()?;
         self.graph.symbols.require(condition, &self.origin, need)
     }
 
@@ -143,6 +151,7 @@ impl Builder {
 
     /// Simplifies a dimension that a program computed, and refuses one that has grown too intricate.
     pub fn checked(&self, dim: &Dim) -> Result<Dim> {
+        self.step()?;
         if dim.complexity() > MAX_COMPLEXITY {
             return Err(Error::unsupported(format!(
                 "a size is computed from more than {MAX_COMPLEXITY} terms"
@@ -302,6 +311,18 @@ impl Builder {
             nodes,
             outputs: outputs.iter().map(|x| renamed[x.index()]).collect(),
             symbols,
+        }
+    }
+
+    fn step(&self) -> Result<()> {
+        self.steps.update(|steps| steps + 1);
+        match self.node_limit.map(|nodes| nodes * STEPS_PER_NODE) {
+            Some(limit) if self.steps.get() > limit => {
+                let message =
+                    format!("the graph needs more than the limit of {limit} checks of sizes");
+                Err(Error::new(crate::ErrorKind::Exhausted, message))
+            }
+            _ => Ok(()),
         }
     }
 
