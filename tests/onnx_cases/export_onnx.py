@@ -84,7 +84,7 @@ def single(
     ]
     results = ["" if letter == "-" else f"y{position}" for position, letter in enumerate(outputs)]
     kinds = onnx.TensorProto
-    types = {"f": kinds.FLOAT, "i": kinds.INT32, "u": kinds.UINT8, "b": kinds.INT8}
+    types = {"f": kinds.FLOAT, "i": kinds.INT32, "u": kinds.UINT8, "b": kinds.INT8, "?": kinds.BOOL}
     domain, _, kind = operator.rpartition("::")
     node = onnx.helper.make_node(
         kind, names, results, domain="com.microsoft" if domain else "", **attributes
@@ -379,6 +379,11 @@ def vectors() -> Iterator[Case]:
     )
 
 
+def dropouts() -> Iterator[Case]:
+    for opset, outputs in ((9, "ff"), (11, "f?"), (12, "f?")):
+        yield in_opset(opset, single(f"dropout-{opset}", "Dropout", [np.ones(3, "f")], outputs))
+
+
 def full_range_convolution(kind: type, taps: int) -> tuple[Case, Call]:
     """ONNX Runtime's sums of uint8 by int8 can saturate, so these are worked out in int64."""
     least = int(np.iinfo(kind).min)
@@ -565,7 +570,7 @@ def main(out: Path) -> None:
             write(out / name, model, calls)
     with tempfile.TemporaryDirectory() as scratch:
         exports(out, Path(scratch))
-    for family in (resizing, extremes, masks, quantized_parts, vectors):
+    for family in (resizing, extremes, masks, quantized_parts, vectors, dropouts):
         for name, model, calls in family():
             write(out / name, model, calls)
     for (name, model, calls), outputs in worked_out():

@@ -270,6 +270,10 @@ pub(crate) fn axes_among(rank: usize, given: &[i64]) -> Result<Vec<usize>> {
     Ok(axes)
 }
 
+/// A list as a vector that shares its memory.
+pub(crate) struct Floats(pub(crate) Tensor);
+pub(crate) struct Ints(pub(crate) Tensor);
+
 pub(crate) trait FromAttribute<'a>: Sized {
     const KIND: &'static str;
 
@@ -305,8 +309,10 @@ from_attribute! {
     &'a str, "a string": Text(x) => Some(x);
     &'a Tensor, "a tensor": Tensor(x) => Some(x);
     &'a Graph, "a graph": Graph(x) => Some(x);
-    &'a [i64], "a list of ints": Ints(x) => Some(x);
-    Vec<usize>, "a list of ints from 0 to 2^24": Ints(x) => x.iter().map(count).collect();
-    &'a [f32], "a list of floats": Floats(x) => Some(x);
+    &'a [i64], "a list of ints": Ints(x) => x.elements();
+    Ints, "a list of ints": Ints(x) => Some(Self(x.clone()));
+    Vec<usize>, "a list of ints from 0 to 2^24": Ints(x) => x.elements()?.iter().map(count).collect();
+    &'a [f32], "a list of floats": Floats(x) => x.elements();
+    Floats, "a list of floats": Floats(x) => Some(Self(x.clone()));
     &'a [String], "a list of strings": Texts(x) => Some(x);
 }

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::slice;
+use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use pteron_graph::limits::node_limit;
@@ -16,6 +17,8 @@ pub struct Program {
     meta: MethodMeta,
     /// The shapes that the first graph is built for, if any were found that the model takes.
     examples: Option<Vec<Vec<usize>>>,
+    /// What the search for those gave, until a load takes it.
+    first: Mutex<Option<Result<Graph>>>,
     node_limit: usize,
 }
 
@@ -40,6 +43,7 @@ impl Program {
             meta: signature::describe(&model, bounds)?,
             model,
             examples: None,
+            first: Mutex::default(),
             node_limit: node_limit(file.len() + external.values().map(Bytes::len).sum::<usize>()),
         };
         if program.meta.unsupported.is_empty() {
@@ -57,13 +61,17 @@ impl Program {
 
         let can_vary = candidates.len() > 1;
         for shapes in candidates {
-            match self.build(&shapes, &[]) {
-                Ok(Built::Whole(graph)) => self.learn_outputs(&graph),
-                Ok(Built::Probe(_)) => {}
+            let first = match self.build(&shapes, &[]) {
+                Ok(Built::Whole(graph)) => {
+                    self.learn_outputs(&graph);
+                    Ok(graph)
+                }
+                Ok(Built::Probe(graph)) => Ok(graph),
                 Err(error) if error.kind() == ErrorKind::InvalidInput && can_vary => continue,
-                // No shape would mend it. `first_graph` meets it again, and the load reports it.
-                Err(_) => {}
-            }
+                // No shape would mend it. The load reports it.
+                Err(error) => Err(error),
+            };
+            self.first = Mutex::new(Some(first));
             self.examples = Some(shapes);
             return;
         }
@@ -146,9 +154,11 @@ impl pteron_graph::Program for Program {
     }
 
     fn first_graph(&self, method: usize) -> Result<Graph> {
-        let graph = match &self.examples {
-            Some(examples) => self.import(method, examples, &[]),
-            None => {
+        let built = (self.first.lock().unwrap_or_else(PoisonError::into_inner)).take();
+        let graph = match (built, &self.examples) {
+            (Some(built), _) => built,
+            (None, Some(examples)) => self.import(method, examples, &[]),
+            (None, None) => {
                 (self.start(&typical_shapes(&self.meta, 1, 1))).and_then(|(g, _)| self.give_up(g))
             }
         };

@@ -5,7 +5,7 @@ use pteron_graph::{Builder, Condition, Dim, Error, Result, UnaryOp, Value};
 use pteron_tensor::{DType, Tensor};
 
 use super::family;
-use crate::call::{Call, Item, missing};
+use crate::call::{Call, Floats, Ints, Item, missing};
 
 family! {
     "Constant" => constant,
@@ -30,10 +30,10 @@ fn constant(g: &mut Builder, call: &Call) -> Result<Value> {
         Tensor::scalar(DType::F32, x)
     } else if let Some(x) = call.get::<i64>("value_int")? {
         Tensor::scalar(DType::I64, x)
-    } else if let Some(list) = call.get::<&[f32]>("value_floats")? {
-        Tensor::from_vec(vec![list.len()], list.to_vec())
-    } else if let Some(list) = call.get::<&[i64]>("value_ints")? {
-        Tensor::from_vec(vec![list.len()], list.to_vec())
+    } else if let Some(Floats(list)) = call.get("value_floats")? {
+        list
+    } else if let Some(Ints(list)) = call.get("value_ints")? {
+        list
     } else {
         return Err(Error::unsupported("only dense numbers are supported"));
     };
@@ -54,6 +54,7 @@ fn identity(_: &mut Builder, call: &Call) -> Result<Item> {
     Ok(call.item(0))
 }
 
+/// Before opset 12, ONNX leaves the mask open outside training, and ONNX Runtime gives zeros.
 fn dropout(g: &mut Builder, call: &Call) -> Result<[Value; 2]> {
     call.ignore(&["ratio", "seed"]);
     let (x, _ratio) = (call.input(0)?, call.optional(1)?);
@@ -63,7 +64,12 @@ fn dropout(g: &mut Builder, call: &Call) -> Result<[Value; 2]> {
             return Err(Error::unsupported("training mode is not supported"));
         }
     }
-    Ok([x, g.full(DType::Bool, &g.shape(x), true)?])
+    let dtype = if call.version() < 10 {
+        g.dtype(x)
+    } else {
+        DType::Bool
+    };
+    Ok([x, g.full(dtype, &g.shape(x), call.version() >= 12)?])
 }
 
 fn eye(g: &mut Builder, call: &Call) -> Result<Value> {

@@ -5,10 +5,10 @@ use pteron_aten::fragments::{
     widen, with_trailing,
 };
 use pteron_graph::{BinaryOp, Builder, Condition, Dim, Error, Reduction, Result, UnaryOp, Value};
-use pteron_tensor::{DType, Tensor};
+use pteron_tensor::DType;
 
 use super::family;
-use crate::call::{Call, axes_among, missing};
+use crate::call::{Call, Floats, axes_among, missing};
 
 family! {
     "AffineGrid" => affine_grid,
@@ -170,11 +170,8 @@ fn resizes(g: &mut Builder, call: &Call, settings: &Settings) -> Result<Vec<Resi
         let input = call.optional(position)?;
         Ok::<_, Error>(input.filter(|&x| !g.shape(x).contains(&Dim::ZERO)))
     };
-    let (regions, scales) = match (call.get::<&[f32]>("scales")?, call.version()) {
-        (Some(list), _) => (
-            None,
-            Some(g.constant(Tensor::from_vec(vec![list.len()], list.to_vec()))?),
-        ),
+    let (regions, scales) = match (call.get("scales")?, call.version()) {
+        (Some(Floats(list)), _) => (None, Some(g.constant(list)?)),
         (None, ..11) => (None, given(g, 1)?),
         (None, _) => (given(g, 1)?, given(g, 2)?),
     };

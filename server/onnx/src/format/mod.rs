@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pteron_graph::limits::{Budget, MAX_INSTRUCTIONS, MAX_NAME, MAX_RANK, check_limit};
 use pteron_graph::{Error, Result};
-use pteron_tensor::{DType, Tensor};
+use pteron_tensor::{DType, Element, Tensor};
 
 use self::tensors::Weights;
 pub(crate) use self::tensors::element_type;
@@ -84,8 +84,9 @@ pub(crate) enum Attribute {
     Text(String),
     Tensor(Tensor),
     Graph(Box<Graph>),
-    Floats(Vec<f32>),
-    Ints(Vec<i64>),
+    /// A list is a vector, so that each trip of a loop makes the same constant of it and no copy.
+    Floats(Tensor),
+    Ints(Tensor),
     Texts(Vec<String>),
     /// In a function, the attribute of this name that the caller gave.
     Reference(String),
@@ -305,8 +306,8 @@ impl Reader<'_> {
                 (3, ..) => Attribute::Text(text(&stored.s)),
                 (4, Some(t), _) => self.tensor(&t)?.map_or(Attribute::Other, Attribute::Tensor),
                 (5, _, Some(graph)) => Attribute::Graph(self.graph(*graph)?.into()),
-                (6, ..) => Attribute::Floats(stored.floats),
-                (7, ..) => Attribute::Ints(stored.ints),
+                (6, ..) => Attribute::Floats(vector(stored.floats)),
+                (7, ..) => Attribute::Ints(vector(stored.ints)),
                 (8, ..) => Attribute::Texts(stored.strings.iter().map(text).collect()),
                 _ => Attribute::Other,
             };
@@ -314,6 +315,10 @@ impl Reader<'_> {
         };
         stored.into_iter().map(attribute).collect()
     }
+}
+
+fn vector<T: Element>(list: Vec<T>) -> Tensor {
+    Tensor::from_vec(vec![list.len()], list)
 }
 
 fn port(info: proto::ValueInfo) -> Result<Port> {

@@ -176,7 +176,10 @@ impl<'a> Importer<'a> {
     fn attributes(&mut self, node: &'a Node) -> Result<Attributes<'a>> {
         let (mut resolved, mut size) = (Vec::new(), UNITS_PER_NODE);
         for (name, own) in &node.attributes {
-            let given = |wanted| self.frame.attributes.iter().find(|(key, _)| *key == wanted);
+            let mut given = |wanted: &str| {
+                size += wanted.len();
+                self.frame.attributes.iter().find(|(key, _)| *key == wanted)
+            };
             let value = match own {
                 Attribute::Reference(wanted) => match given(wanted) {
                     Some((_, Attribute::Graph(_))) => {
@@ -188,13 +191,13 @@ impl<'a> Importer<'a> {
                 },
                 own => own,
             };
-            size += match value {
-                Attribute::Text(text) => text.len(),
-                Attribute::Floats(list) => list.len() * size_of::<f32>(),
-                Attribute::Ints(list) => list.len() * size_of::<i64>(),
-                Attribute::Texts(list) => list.len(),
-                _ => 0,
-            };
+            size += name.len()
+                + match value {
+                    Attribute::Text(text) => text.len(),
+                    Attribute::Floats(list) | Attribute::Ints(list) => list.bytes().len(),
+                    Attribute::Texts(list) => list.len(),
+                    _ => 0,
+                };
             resolved.push((&name[..], value));
         }
         self.pay(size + node.outputs.len()).map(|()| resolved)

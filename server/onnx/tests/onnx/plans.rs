@@ -1,8 +1,10 @@
 //! What exporters spell out runs as the operators that it stands for.
 
+use pteron_graph::{Op, Program};
 use pteron_tensor::Tensor;
 
 use crate::case::{Loaded, OWN};
+use crate::writer::*;
 
 fn plan(case: &str) -> String {
     let loaded = Loaded::open(&OWN.join(case)).unwrap();
@@ -29,6 +31,32 @@ fn both_quantized_forms_run_on_integers() {
         let plan = plan(&format!("static-{case}"));
         let counts = ["qconv", "qmatmul"].map(|name| plan.matches(name).count());
         assert!(counts[0] >= 2 && counts[1] >= 1, "{plan}");
+    }
+}
+
+#[test]
+fn the_trips_of_a_loop_share_a_constant_that_is_given_as_a_list() {
+    let body = [
+        node("Constant", "", "list", &[ints("value_ints", &[7; 100])]),
+        node("Add", "row list", "sum", &[]),
+        input("row", &[]),
+        output("sum"),
+    ];
+    let scan = node(
+        "Scan",
+        "x",
+        "y",
+        &[subgraph("body", &body), int("num_scan_inputs", 1)],
+    );
+    let program = parse(model(&[scan, input("x", &["5"]), output("y")])).unwrap();
+
+    // The first load takes the graph that parsing built, and the second builds its own.
+    for _ in 0..2 {
+        let graph = program.first_graph(0).unwrap();
+        let lists = graph
+            .nodes()
+            .filter(|(_, x)| matches!(&x.op, Op::Const(x) if x.0.len() == 100));
+        assert_eq!(lists.count(), 1);
     }
 }
 

@@ -42,6 +42,11 @@ pub(crate) fn int(name: &str, value: i64) -> Vec<u8> {
     )
 }
 
+pub(crate) fn ints(name: &str, values: &[i64]) -> Vec<u8> {
+    let values = values.iter().flat_map(|&value| number(8, value)).collect();
+    field(5, [field(1, name), values, number(20, 7)].concat())
+}
+
 pub(crate) fn subgraph(name: &str, parts: &[Vec<u8>]) -> Vec<u8> {
     field(
         5,
