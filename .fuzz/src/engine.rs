@@ -27,11 +27,7 @@ pub fn load_and_call(program: Arc<dyn Program>) {
 }
 
 fn run(program: Arc<dyn Program>, account: &Account) -> Option<()> {
-    let model = unless_refused(CPU.load(
-        program,
-        account.clone(),
-        &LoadOptions::default(),
-    ))?;
+    let model = unless_refused(CPU.load(program, account.clone(), &LoadOptions::default()))?;
     let mut lane = unless_refused(CPU.open_lane(account.clone()))?;
     let mut state = unless_refused(model.open_state())?;
 

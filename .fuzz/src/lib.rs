@@ -2,6 +2,7 @@
 
 pub mod engine;
 pub mod mutate;
+pub mod onnx;
 
 use std::ops::Range;
 

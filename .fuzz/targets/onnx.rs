@@ -6,15 +6,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target};
 use pteron_fuzz::engine::load_and_call;
-use pteron_fuzz::unless_refused;
+use pteron_fuzz::{onnx, unless_refused};
 use pteron_onnx::{Program, external_files};
 
 fuzz_target!(|input: &[u8]| {
     if let Some(program) = parse(&Bytes::copy_from_slice(input)) {
         load_and_call(Arc::new(program));
     }
+});
+
+fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    onnx::mutate(data, size, max_size, seed)
+});
+
+fuzz_crossover!(|first: &[u8], second: &[u8], out: &mut [u8], seed: u32| {
+    onnx::join(first, second, out, seed).unwrap_or(0)
 });
 
 fn parse(file: &Bytes) -> Option<Program> {
