@@ -20,7 +20,8 @@ spec:
     {{- toYaml . | nindent 4 }}
   {{- end }}
   rules:
-    {{- range $prefix, $port := dict "/v2" $.Values.service.ports.http "/" $.Values.service.ports.grpc }}
+    {{- $ports := $.Values.service.ports }}
+    {{- range $prefix, $port := dict "/v1" $ports.http "/v2" $ports.http "/" $ports.grpc }}
     - matches:
         - path: {type: PathPrefix, value: {{ $prefix }}}
       backendRefs:

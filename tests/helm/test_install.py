@@ -288,7 +288,7 @@ def test_the_optional_objects_are_accepted_and_lead_to_the_server(release):
     assert release.get("deployment/pteron")["spec"]["replicas"] == 3
 
     rules = release.get("httproute/pteron")["spec"]["rules"]
-    assert [rule["timeouts"] for rule in rules] == [{"request": "0s"}] * 2
+    assert [rule["timeouts"] for rule in rules] == [{"request": "0s"}] * 3
     routes = {
         rule["matches"][0]["path"]["value"]: release.port(backend["port"], backend["name"])
         for rule in rules
@@ -296,6 +296,7 @@ def test_the_optional_objects_are_accepted_and_lead_to_the_server(release):
     }
     assert classify(release, routes["/"]) == "7"
     assert request(routes["/v2"], "/v2/models/digits/ready").status == 200
+    assert request(routes["/v1"], "/v1/models").status == 200
     assert "pteron_" not in request(routes["/"], "/metrics").text
 
     monitor = release.get("servicemonitor/pteron")["spec"]
