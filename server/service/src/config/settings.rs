@@ -70,7 +70,7 @@ fn loopback(port: u16) -> SocketAddr {
 
 settings! {
     "Models" {
-        /// A folder of models, one .pte file, or an s3://, gs:// or az:// URL
+        /// A folder of models, one .pte or .onnx file, or an s3://, gs:// or az:// URL
         repository "PATH": Option<PathBuf> = None, some(read::path);
         /// Load models before becoming ready, or on first use [default: eager]
         load "eager|lazy": Load = Load::Eager, read::load;
