@@ -52,6 +52,7 @@ fn are_siblings(g: &Rewriter, attention: Value, operands: &[Value]) -> bool {
             (&product.op, product.inputs.first()) == (&first.op, first.inputs.first())
                 && product.origin.branch == g[attention].origin.branch
                 && g.rank(product.inputs[1]) == 2
+                && g.dtype(product.inputs[1]) == g.dtype(first.inputs[1])
                 && product.inputs[1..].iter().all(|&x| g.is_constant(x))
                 && view_chain(g.graph(), operand).all(|x| g.has_one_use(x))
         })
