@@ -81,6 +81,34 @@ def test_ptx_conversions_round_to_even(gpu):
     assert run(gpu, body, 8) == [2048, 2048, 2050, 2052, 260, 260, 262, 264]
 
 
+def test_a_warp_multiplies_matrices_that_it_loads_from_shared_memory(gpu):
+    body = """
+        __shared__ __align__(16) unsigned short left[16][16], right[16][16];
+        for (int i = t; i < 256; i += 32) {
+            left[i / 16][i % 16] = __float_as_uint(i % 7) >> 16;
+            right[i / 16][i % 16] = __float_as_uint(i % 11) >> 16;
+        }
+        __syncthreads();
+        unsigned a[4], b[4];
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.b16 {%0, %1, %2, %3}, [%4];"
+            : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
+            : "l"(&left[t % 16][t / 16 * 8]) : "memory");
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.b16 {%0, %1, %2, %3}, [%4];"
+            : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
+            : "l"(&right[t % 16][t / 16 * 8]) : "memory");
+        float c[4] = {};
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+        p.out[t] = c[3];"""
+
+    def product(row, column):
+        return sum((row * 16 + k) % 7 * ((k * 16 + column) % 11) for k in range(16))
+
+    assert run(gpu, body) == [product(t // 4 + 8, t % 4 * 2 + 1) for t in range(32)]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

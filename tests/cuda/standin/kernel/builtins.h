@@ -53,6 +53,8 @@ unsigned long long warp_exchange(Exchange kind, unsigned mask, unsigned long lon
 float cvt_f32_f16(unsigned short x);
 unsigned short cvt_rn_f16_f32(float x);
 unsigned short cvt_rn_bf16_f32(float x);
+void load_matrices(unsigned* to, const void* row, bool transposed);
+void multiply_matrices(float* sums, const unsigned* a, const unsigned* b, bool is_bf16);
 
 }  // namespace standin
 

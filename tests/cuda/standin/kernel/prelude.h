@@ -106,15 +106,28 @@ T atomicCAS(T* address, decltype(T()) expected, decltype(T()) desired) {
     return old;
 }
 
-// `asm("OPCODE %0, %1;" : "=f"(r) : "h"(x))` is rewritten as `(standin::ptx_OPCODE(r)(x))`.
-#define STANDIN_PTX(opcode, Out)                      \
-    namespace standin {                               \
-    inline auto ptx_##opcode(Out& out) {              \
-        return [&out](auto in) { out = opcode(in); }; \
-    }                                                 \
-    }
-STANDIN_PTX(cvt_f32_f16, float)
-STANDIN_PTX(cvt_rn_f16_f32, unsigned short)
-STANDIN_PTX(cvt_rn_bf16_f32, unsigned short)
+// What nvrtc/ptx.cpp makes of `asm` statements.
+namespace standin {
+
+inline void ptx_widen_f16(float& to, unsigned short x) { to = cvt_f32_f16(x); }
+inline void ptx_round_to_f16(unsigned short& to, float x) { to = cvt_rn_f16_f32(x); }
+inline void ptx_round_to_bf16(unsigned short& to, float x) { to = cvt_rn_bf16_f32(x); }
+
+template <bool transposed>
+void ptx_ldmatrix(unsigned& a, unsigned& b, unsigned& c, unsigned& d, const void* row) {
+    unsigned to[4];
+    load_matrices(to, row, transposed);
+    a = to[0], b = to[1], c = to[2], d = to[3];
+}
+
+template <bool is_bf16, class... Words>
+void ptx_mma(float& a, float& b, float& c, float& d, Words... words) {
+    float sums[] = {a, b, c, d};
+    const unsigned factors[] = {words...};
+    multiply_matrices(sums, factors, factors + 4, is_bf16);
+    a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+}
+
+}  // namespace standin
 
 #pragma GCC poison asm

@@ -14,6 +14,7 @@
 
 #include "controls.h"
 #include "nvrtc/image.h"
+#include "nvrtc/ptx.h"
 
 asm(R"(
     .pushsection .rodata
@@ -65,22 +66,6 @@ class Pattern {
   private:
     regex_t regex_;
 };
-
-// Any statement that is not rewritten meets the prelude's ban on `asm`.
-void rewrite_ptx(std::string& source) {
-    static const Pattern statement(
-        R"x(^asm\("([a-z0-9.]+) %0, %1;" *: *"=([a-z])"(\([^:]*\)) *: *"([a-z])")x");
-    const std::string known[] = {"cvt.f32.f16 f h", "cvt.rn.f16.f32 h f", "cvt.rn.bf16.f32 h f"};
-
-    for (std::size_t at = 0; const auto match = statement.find(source, "asm(", at);) {
-        at = match->start + 1;
-        std::string opcode = match->groups[1];
-        const std::string form = opcode + " " + match->groups[2] + " " + match->groups[4];
-        if (!std::count(std::begin(known), std::end(known), form)) continue;
-        std::replace(opcode.begin(), opcode.end(), '.', '_');
-        source.replace(match->start, match->length, "(standin::ptx_" + opcode + match->groups[3]);
-    }
-}
 
 // Makes the kernel take its parameters by reference, exports it, and returns its name.
 std::string export_kernel(std::string& source) {
