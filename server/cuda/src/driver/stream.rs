@@ -1,6 +1,6 @@
-use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUstream_flags, CUstreamCaptureMode};
 use pteron_graph::Result;
@@ -11,11 +11,13 @@ use super::{Block, Context, Function, check};
 pub(crate) struct Stream {
     context: Arc<Context>,
     raw: sys::CUstream,
-    is_recording: Cell<bool>,
+    is_recording: AtomicBool,
 }
 
-// SAFETY: a stream belongs to its context. It is not `Sync`, so one thread uses it at a time.
+// SAFETY: a stream belongs to its context, and the driver lets any number of threads queue on it.
 unsafe impl Send for Stream {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Stream {}
 
 impl Stream {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
@@ -27,12 +29,12 @@ impl Stream {
         Ok(Self {
             context,
             raw,
-            is_recording: Cell::new(false),
+            is_recording: AtomicBool::new(false),
         })
     }
 
     pub(crate) fn is_recording(&self) -> bool {
-        self.is_recording.get()
+        self.is_recording.load(Relaxed)
     }
 
     /// For the libraries. The context is current afterwards.
@@ -117,9 +119,9 @@ impl Stream {
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is alive, and the capture is ended below on this thread.
         check(unsafe { sys::cuStreamBeginCapture_v2(self.raw, mode) })?;
-        self.is_recording.set(true);
+        self.is_recording.store(true, Relaxed);
         let queued = work();
-        self.is_recording.set(false);
+        self.is_recording.store(false, Relaxed);
 
         let (mut recording, mut raw) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointers are to locals, and the executable graph does not need its recording.
