@@ -12,13 +12,19 @@ pub(crate) use self::tuner::Tuner;
 use crate::driver::Stream;
 use crate::libraries::{
     Attention, AttentionPlan, AttentionPointers, Convolution, ConvolutionPlan, ConvolutionPointers,
-    Cublas, Cudnn, Product, ProductPlan, ProductPointers,
+    Cublas, Cudnn, LibraryError, Product, ProductPlan, ProductPointers,
 };
 use crate::params::Address;
 use crate::work::Dispatch;
 
 /// A plan is given up once this many of its launches in a row have failed.
 const MAX_FAILURES: u32 = 3;
+
+impl From<LibraryError> for Error {
+    fn from(error: LibraryError) -> Self {
+        Self::internal(error.to_string())
+    }
+}
 
 /// A step at one call's sizes, in a library's terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -140,7 +146,7 @@ impl Offload {
         match &queued {
             Ok(()) => self.answer.failures.store(0, Relaxed),
             // Or the graph would keep the slower kernel for good.
-            Err(error) if is_recording => return Err(Error::internal(error.to_string())),
+            Err(error) if is_recording => return Err(error.clone().into()),
             Err(error) => {
                 self.answer.failures.fetch_add(1, Relaxed);
                 tracing::warn!(

@@ -68,20 +68,11 @@ impl Tuner {
 
     pub(crate) fn handles(&self) -> Result<Handles> {
         self.context.make_current()?;
-        let refuse = |error: LibraryError| Error::internal(error.to_string());
+        let cublas = self.cublas.as_ref().map(|_| Cublas::new());
+        let cudnn = self.cudnn.as_ref().map(|_| Cudnn::new());
         Ok(Handles {
-            cublas: self
-                .cublas
-                .as_ref()
-                .map(|_| Cublas::new())
-                .transpose()
-                .map_err(refuse)?,
-            cudnn: self
-                .cudnn
-                .as_ref()
-                .map(|_| Cudnn::new())
-                .transpose()
-                .map_err(refuse)?,
+            cublas: cublas.transpose()?,
+            cudnn: cudnn.transpose()?,
         })
     }
 

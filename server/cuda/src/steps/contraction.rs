@@ -134,6 +134,14 @@ impl Contraction {
         })
     }
 
+    /// Whether it is a convolution for cuBLASLt, which needs no time to plan. A clamp with a ceiling
+    /// is left to cuDNN, which alone fuses it.
+    fn is_pointwise(&self) -> bool {
+        let activation = self.epilogue.activation;
+        self.window == Some((Window::new([1, 1]), 1))
+            && !matches!(activation, Some(Activation::Clamp(_, most)) if most.to_f64().is_finite())
+    }
+
     /// Whether it is a product for `contract_nibbles`, which loads 32 weights at once.
     fn is_of_bytes(&self, step: &Step) -> bool {
         let is_whole = |size: &Dim, unit: i64| size.as_const().is_some_and(|size| size % unit == 0);
@@ -357,13 +365,15 @@ pub(super) fn choose(step: &Step, kit: &mut Kit) -> Result<Binder> {
         // A library's order of summation changes with the number of rows.
         _ if kit.is_decoder => None,
         Op::MatMul(_) => Terms::of_product(step, kit),
+        Op::Conv { .. } if contraction.is_pointwise() => Terms::of_product(step, kit),
         Op::Conv { .. } => Terms::of_cudnn(step, kit),
         _ => None,
     };
 
     Ok(Box::new(move |work| {
         let mut params = contraction.params(work);
-        match (&library, contraction.window, params.matrices()) {
+        let window = contraction.window.filter(|_| !contraction.is_pointwise());
+        match (&library, window, params.matrices()) {
             (Some(terms), Some((window, groups)), _) => {
                 terms.offer_convolution(work, &window, groups)?
             }
