@@ -1,4 +1,4 @@
-//! A connection's socket, which is read in rounds while its calls are being refused.
+//! A connection's socket, which is read in rounds while its tensor calls find the server full.
 //!
 //! Waking for one request takes a core from a running call, and costs several times what refusing
 //! it does. Under a flood that would be a tenth of a small server.
