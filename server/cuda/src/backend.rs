@@ -134,7 +134,7 @@ impl Backend for Cuda {
         let weights = Arc::new(Weights::upload(&self.context, plans, &constants)?);
         drop(constants);
 
-        let mut kit = Kit::new(precision);
+        let mut kit = Kit::new(precision, self.compiler.architecture());
         let binders = plans.iter().map(|plan| {
             kit.is_decoder = plan.is_decoder();
             let steps = plan.steps().iter();

@@ -53,6 +53,17 @@ impl Axes {
         self.runs.len().max(1)
     }
 
+    /// A view's layout over the merged axes.
+    pub(crate) fn merged(&self, layout: &Layout<Dim>) -> Layout<Dim> {
+        let size = |run: &Vec<usize>| Dim::product(run.iter().map(|&axis| &layout.shape[axis]));
+        let stride = |run: &Vec<usize>| layout.strides[run[run.len() - 1]].clone();
+        Layout {
+            offset: layout.offset.clone(),
+            shape: self.runs.iter().map(size).collect(),
+            strides: self.runs.iter().map(stride).collect(),
+        }
+    }
+
     pub(crate) fn walk(&self, layouts: &[&Layout<usize>]) -> Walk {
         if self.runs.is_empty() {
             return Walk::line(1, &vec![0; self.views]);

@@ -163,7 +163,7 @@ fn sorts(g: &mut Sketch) -> Result<Vec<Value>> {
 
 fn rows(g: &mut Sketch) -> Result<Vec<Value>> {
     let mut results = Vec::new();
-    for width in [77, 3001] {
+    for width in [77, 776, 3001] {
         let (x, vectors) = (
             g.reals(&[5, width])?,
             [g.weights(&[width])?, g.weights(&[width])?],

@@ -168,6 +168,10 @@ fn tensors(outputs: Vec<EValue>) -> Vec<Tensor> {
 
 /// Floats between -1 and 1 that depend on `seed` alone.
 pub(crate) fn noise(shape: &[usize], seed: u64) -> Tensor {
+    noise_of(DType::F32, shape, seed)
+}
+
+pub(crate) fn noise_of(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
     let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
     let next = move || {
         state ^= state << 13;
@@ -176,7 +180,7 @@ pub(crate) fn noise(shape: &[usize], seed: u64) -> Tensor {
         Scalar::Float((state >> 40) as f64 / f64::from(1 << 23) - 1.0)
     };
     let elements = std::iter::repeat_with(next).take(shape.iter().product());
-    Tensor::from_scalars(DType::F32, shape.to_vec(), elements)
+    Tensor::from_scalars(dtype, shape.to_vec(), elements)
 }
 
 /// Integers from -128 to 127, wrapped to `dtype`, that depend on `seed` alone.
@@ -188,13 +192,22 @@ pub(crate) fn integers(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
 
 /// The first difference that rounding does not explain.
 pub(crate) fn difference(actual: &[Tensor], expected: &[Tensor]) -> Option<String> {
+    difference_within(2e-4, actual, expected)
+}
+
+/// The first difference beyond a share of the largest value, or of 1.
+pub(crate) fn difference_within(
+    share: f64,
+    actual: &[Tensor],
+    expected: &[Tensor],
+) -> Option<String> {
     assert_eq!(actual.len(), expected.len());
     actual.iter().zip(expected).find_map(|(actual, expected)| {
         let finite = expected
             .scalars()
             .map(|x| x.to_f64().abs())
             .filter(|x| x.is_finite());
-        let tolerance = 2e-4 * finite.fold(1.0, f64::max);
+        let tolerance = share * finite.fold(1.0, f64::max);
         let close = |(a, b): (Scalar, Scalar)| {
             let (a, b) = (a.to_f64(), b.to_f64());
             a == b || (a - b).abs() <= tolerance || (a.is_nan() && b.is_nan())

@@ -49,6 +49,12 @@ impl Compiler {
         })
     }
 
+    /// The compute capability that kernels may assume.
+    pub(crate) fn architecture(&self) -> u32 {
+        let (Output::Cubin(architecture) | Output::Ptx(architecture)) = self.output;
+        architecture
+    }
+
     /// A function for each source, in order.
     pub(crate) fn functions(&self, sources: &[Source]) -> Result<Vec<Arc<Function>>> {
         let compiled = AtomicBool::new(false);

@@ -129,6 +129,8 @@ template <int VIEWS, int RANK> struct Walk {
         }
     }
 
+    INLINE i64 innermost(int view) const { return strides[view][RANK - 1]; }
+
     INLINE i64 first(i64 position) const {
         i64 at[VIEWS];
         locate(position, at);

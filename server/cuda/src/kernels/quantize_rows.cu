@@ -1,6 +1,6 @@
 // Rounds each row to 256 even steps that span it and zero, with the parameters that XNNPACK chooses.
 //
-// With PACKS, a row is left as bytes: of each eight the even ones and then the odd ones, as nibbles
+// With TO_BYTES, a row is left as bytes: of each eight the even ones and then the odd ones, as nibbles
 // lie. Its step and its zero point follow, in 16 more bytes.
 
 extern "C" __global__ void __launch_bounds__(1024) quantize_rows(const Params p) {
@@ -14,8 +14,8 @@ extern "C" __global__ void __launch_bounds__(1024) quantize_rows(const Params p)
     const f32 ratio = 255 / (high - low), multiplier = ratio < infinity() ? ratio : 1;
     const f32 zero = clamp<f32>(rintf(-128 - low * multiplier), -128, 127), step = 1 / multiplier;
     const auto round = [&](f32 x) { return clamp<f32>(rintf(x * multiplier) + zero, -128, 127); };
-    if constexpr (!PACKS) {
-        return row.map([&](f32 x, i64) { return is_finite ? (round(x) - zero) * step : not_a_number(); });
+    if constexpr (!TO_BYTES) {
+        return row.map([&](f32 x) { return is_finite ? (round(x) - zero) * step : not_a_number(); });
     }
 
     const i64 width = p.rows.width;

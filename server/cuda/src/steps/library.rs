@@ -53,8 +53,7 @@ impl Terms {
         let own =
             (epilogue.activation).take_if(|&mut it| arithmetic == Arithmetic::F32 || !fuses(it));
         Some(Self {
-            activation: own
-                .map(|activation| Map::in_place(&formula(activation, dtype), dtype, kit)),
+            activation: own.map(|activation| Map::in_place(&formula(activation, dtype), step, kit)),
             arithmetic,
             epilogue,
         })

@@ -1,16 +1,18 @@
 //! Elementwise steps. Each distinct formula becomes a kernel of its own.
 
+use std::slice;
+
 use pteron_compiler::{Layout, Step, Storage, View};
 use pteron_graph::{BinaryOp, Dim, Formula, Result, Term};
 use pteron_tensor::DType;
 
-use super::{Binder, Kit, function};
+use super::{Binder, Kit, function, pack};
 use crate::compile::{c_type, number, template};
 use crate::params::{Address, Alarm, Base, params};
 use crate::walk::{Axes, Walk};
 use crate::work::{Grid, Kernel, Work};
 
-/// The elements that one thread takes.
+/// The fewest elements that one thread takes.
 const EACH: usize = 4;
 
 params! {
@@ -58,9 +60,7 @@ impl Code {
         use BinaryOp::{Div, FloorDiv, Mod, Rem};
 
         match term {
-            Term::Input(input) => {
-                format!("load<{}>(p.views[{1}], at[{1}])", c_type(dtype), input + 1)
-            }
+            Term::Input(input) => format!("x{input}[i]"),
             Term::Const(value) => self.number(dtype, number(dtype, value.cast(dtype))),
             Term::Cast(a) => format!("t{a}"),
             Term::Quantize(quantizer, a) => {
@@ -116,24 +116,47 @@ fn may_be_zero((term, dtype): (Term, DType)) -> bool {
 /// A compiled elementwise kernel.
 pub(super) struct Map {
     kernel: Kernel<Params>,
+    axes: Axes,
+    each: usize,
     numbers: Vec<u64>,
     uses_alarm: bool,
     is_random: bool,
 }
 
 impl Map {
-    fn new(code: Code, dtype: DType, axes: &Axes, writes_state: bool, kit: &mut Kit) -> Self {
-        let template = template!("map")
-            .dtype("Y", dtype)
-            .constant("EACH", EACH)
+    fn new(code: Code, output: &View<Dim>, inputs: &[View<Dim>], kit: &mut Kit) -> Self {
+        let axes = Axes::whole(&layouts(output, inputs));
+        let is_packed = |length: usize, view: &View<Dim>| {
+            let merged = axes.merged(&view.layout);
+            merged.strides.last().is_some_and(Dim::is_one) && pack::fits_lines(length, &merged)
+        };
+        let full = Some(pack::full(output.dtype)).filter(|&length| is_packed(length, output));
+        let length = full.unwrap_or(1);
+
+        let fetch = inputs.iter().zip(1..).map(|(input, view)| {
+            let (ty, is_packed) = (c_type(input.dtype), length > 1 && is_packed(length, input));
+            let name = view - 1;
+            format!("const auto x{name} = fetch<{ty}, {is_packed}>(p, {view}, at[{view}]); ")
+        });
+        let (each, writes_state) = (
+            EACH.max(length),
+            matches!(output.storage, Storage::State(_)),
+        );
+        let template = template!("map", "pack")
+            .dtype("Y", output.dtype)
+            .constant("PACK", length)
+            .constant("EACH", each)
             .constant("VIEWS", axes.views())
             .constant("WRITES_STATE", writes_state)
+            .define("FETCH", fetch.collect::<String>())
             .define("FORMULA", &code.text)
-            .walk("elements", axes)
+            .walk("elements", &axes)
             .list("views", axes.views())
             .list("numbers", code.numbers.len());
         Self {
             kernel: kit.add(template),
+            axes,
+            each,
             numbers: code.numbers,
             uses_alarm: code.can_fail || writes_state,
             is_random: code.is_random,
@@ -141,12 +164,17 @@ impl Map {
     }
 
     /// For [`Map::apply_to_output`], with a formula of one input.
-    pub(super) fn in_place(formula: &Formula, dtype: DType, kit: &mut Kit) -> Self {
-        Self::new(Code::of(formula), dtype, &Axes::line(2), false, kit)
+    pub(super) fn in_place(formula: &Formula, step: &Step, kit: &mut Kit) -> Self {
+        Self::new(
+            Code::of(formula),
+            &step.output,
+            slice::from_ref(&step.output),
+            kit,
+        )
     }
 
     pub(super) fn apply_to_output(&self, work: &mut Work<'_>) -> Result<()> {
-        let elements = Walk::line(work.result().element_count(), &[1, 1]);
+        let elements = self.axes.walk(&[work.result(); 2]);
         self.launch(work, vec![work.output; 2], elements, self.numbers.clone())
     }
 
@@ -171,7 +199,11 @@ impl Map {
                 step: work.alarm().step.filter(|_| self.uses_alarm),
             },
         };
-        work.launch(&self.kernel, Grid::of_threads(count.div_ceil(EACH)), params)
+        work.launch(
+            &self.kernel,
+            Grid::of_threads(count.div_ceil(self.each)),
+            params,
+        )
     }
 }
 
@@ -181,13 +213,12 @@ fn layouts<'a, D>(output: &'a View<D>, inputs: &'a [View<D>]) -> Vec<&'a Layout<
 
 /// With `size`, that is the code's one number.
 fn binder(code: Code, size: Option<Dim>, step: &Step, kit: &mut Kit) -> Binder {
-    let axes = Axes::whole(&layouts(&step.output, &step.inputs));
-    let writes_state = matches!(step.output.storage, Storage::State(_));
-    let map = Map::new(code, step.output.dtype, &axes, writes_state, kit);
-
+    let map = Map::new(code, &step.output, &step.inputs, kit);
     Box::new(move |work| {
         let views = [&[work.output], &work.inputs[..]].concat();
-        let elements = axes.walk(&layouts(&work.step.output, &work.step.inputs));
+        let elements = map
+            .axes
+            .walk(&layouts(&work.step.output, &work.step.inputs));
         let numbers = match &size {
             Some(size) => vec![size.evaluate(work.symbols) as u64],
             None => map.numbers.clone(),
@@ -205,13 +236,13 @@ pub(super) fn size(size: Dim, step: &Step, kit: &mut Kit) -> Binder {
 }
 
 pub(super) fn iota(step: &Step, kit: &mut Kit) -> Binder {
-    binder(Code::giving("position"), None, step, kit)
+    binder(Code::giving("start + i"), None, step, kit)
 }
 
 pub(super) fn random(step: &Step, kit: &mut Kit) -> Binder {
     let code = Code {
         is_random: true,
-        ..Code::giving("uniform(u64(p.seed), position)")
+        ..Code::giving("uniform(u64(p.seed), start + i)")
     };
     binder(code, None, step, kit)
 }

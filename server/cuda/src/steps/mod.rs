@@ -11,6 +11,7 @@ mod index;
 mod library;
 mod lines;
 mod map;
+mod pack;
 mod rows;
 mod sort;
 mod window;
@@ -39,13 +40,16 @@ pub(crate) struct Kit {
     /// Whether the plan in hand needs sums in an order that no number of rows changes.
     pub(crate) is_decoder: bool,
     precision: Precision,
+    /// The compute capability that the kernels are compiled for.
+    architecture: u32,
     numbers: HashMap<(&'static str, String), usize>,
 }
 
 impl Kit {
-    pub(crate) fn new(precision: Precision) -> Self {
+    pub(crate) fn new(precision: Precision, architecture: u32) -> Self {
         Self {
             precision,
+            architecture,
             ..Self::default()
         }
     }

@@ -4,7 +4,7 @@ use pteron_compiler::Step;
 use pteron_graph::{Norm, Result};
 use pteron_tensor::DType;
 
-use super::{Binder, Kit, split_at_axis};
+use super::{Binder, Kit, pack, split_at_axis};
 use crate::compile::{number, template};
 use crate::params::{Address, params};
 use crate::work::{Grid, Kernel, THREADS, Work};
@@ -62,7 +62,8 @@ impl Rows {
 }
 
 pub(super) fn softmax(log: bool, step: &Step, kit: &mut Kit) -> Binder {
-    let template = template!("softmax", "across", "row").dtype("T", step.output.dtype);
+    let template = template!("softmax", "across", "pack", "row").dtype("T", step.output.dtype);
+    let template = template.constant("PACK", pack::of_dense(step));
     let kernel = kit.add(template.constant("LOG", log));
     Box::new(move |work| {
         let rows = Rows::last_axis(work);
@@ -72,7 +73,8 @@ pub(super) fn softmax(log: bool, step: &Step, kit: &mut Kit) -> Binder {
 
 pub(super) fn norm(norm: Norm, step: &Step, kit: &mut Kit) -> Binder {
     let dtype = step.output.dtype;
-    let kernel = kit.add(template!("normalize", "across", "row").dtype("T", dtype));
+    let template = template!("normalize", "across", "pack", "row").dtype("T", dtype);
+    let kernel = kit.add(template.constant("PACK", pack::of_dense(step)));
     Box::new(move |work| {
         let [weight, bias] = norm
             .operands(&work.inputs)
@@ -94,8 +96,8 @@ pub(super) struct RowQuantizer(Kernel<Plain>);
 impl RowQuantizer {
     /// With `packs`, a row becomes a byte for each element, and 16 more.
     pub(super) fn new(kit: &mut Kit, packs: bool) -> Self {
-        let template = template!("quantize_rows", "across", "row").dtype("T", DType::F32);
-        Self(kit.add(template.constant("PACKS", packs)))
+        let template = template!("quantize_rows", "across", "pack", "row").dtype("T", DType::F32);
+        Self(kit.add(template.constant("PACK", 1).constant("TO_BYTES", packs)))
     }
 
     pub(super) fn launch(&self, work: &mut Work<'_>, axis: usize, y: Address) -> Result<()> {

@@ -6,7 +6,7 @@ use pteron_compiler::Step;
 use pteron_graph::{PoolKind, Reduction, Result, Window};
 
 use super::lines::of_nothing;
-use super::{Binder, Kit, function};
+use super::{Binder, Kit, function, pack};
 use crate::compile::template;
 use crate::params::{Address, Divisor, params};
 use crate::work::{Grid, Work};
@@ -66,7 +66,10 @@ pub(super) fn pool(kind: PoolKind, window: Window, step: &Step, kit: &mut Kit) -
         PoolKind::Sum => Reduction::Sum,
         PoolKind::Max | PoolKind::ArgMax => Reduction::Max,
     };
-    let mut template = template!("pool", "window").dtype("T", dtype);
+    let length = pack::of_dense(step);
+    let mut template = template!("pool", "pack", "window")
+        .dtype("T", dtype)
+        .constant("PACK", length);
     if kind != PoolKind::ArgMax {
         template = template.define("COMBINE", function(reduction.operator()));
     }
@@ -80,6 +83,6 @@ pub(super) fn pool(kind: PoolKind, window: Window, step: &Step, kit: &mut Kit) -
             y: work.output,
             of_nothing,
         };
-        work.launch(&kernel, Grid::of_threads(params.count), params)
+        work.launch(&kernel, Grid::of_threads(params.count / length), params)
     }))
 }

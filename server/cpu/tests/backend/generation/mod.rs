@@ -25,8 +25,10 @@ const HOT: Sampling = Sampling {
     seed: 7,
 };
 
+/// `TEST_TEXT_MODELS` is for a machine that does not have the source.
 fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/text_models")
+    let in_source = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/text_models");
+    std::env::var_os("TEST_TEXT_MODELS").map_or_else(in_source, PathBuf::from)
 }
 
 /// Each prompt with the tokens that Transformers chose after it.
