@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
-PTERON, CORPUS_TESTS, LIBRARY_TESTS = (
-    str(BUNDLE / "bin" / name) for name in ("pteron", "cli", "libraries")
+PTERON, BACKEND_TESTS, CORPUS_TESTS, LIBRARY_TESTS = (
+    str(BUNDLE / "bin" / name) for name in ("pteron", "backend", "cli", "libraries")
 )
 LINES_SHOWN = 40
 
@@ -24,7 +24,7 @@ LINES_SHOWN = 40
 class Stage:
     name: str
     seconds: int
-    """Its limit. Together they stay under ten minutes."""
+    """Its limit. Together they stay under twelve minutes."""
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
 
@@ -44,9 +44,16 @@ def stages(benchmark_options: list[str]) -> list[Stage]:
     return [
         Stage("doctor", 40, doctor),
         Stage("libraries", 30, [LIBRARY_TESTS, "--ignored", "--skip", "planning::"]),
+        Stage("backend", 60, [BACKEND_TESTS]),
         Stage("corpus", 150, corpus),
         Stage(
             "memcheck", 60, sanitize("memcheck", corpus), subset | {"CORPUS_DEVICE": own_kernels}
+        ),
+        Stage(
+            "edges",
+            40,
+            sanitize("memcheck", [BACKEND_TESTS, "halves::", "widths::"]),
+            {"TEST_DEVICE": own_kernels},
         ),
         Stage("racecheck", 40, sanitize("racecheck", [*doctor[:-1], own_kernels])),
         Stage("benchmark", 270, benchmark + benchmark_options),
@@ -105,6 +112,8 @@ def main() -> int:
             "CORPUS_BINARY": PTERON,
             "CORPUS_FOLDER": scratch,
             "CORPUS_DEVICE": "cuda:0",
+            "TEST_DEVICE": "cuda:0",
+            "TEST_TEXT_MODELS": str(BUNDLE / "text_models"),
         }
         for stage in stages(benchmark_options):
             if stage.name in arguments.only:
