@@ -111,8 +111,8 @@ pub(super) fn run(
             // SAFETY: blocks lie in the output and are disjoint.
             unsafe {
                 match in_bytes {
-                    true => dispatch_integers!(|isa| block.sweep_bytes(isa, columns, sums)),
-                    false => dispatch_integers!(|isa| block.sweep(isa, columns, sums)),
+                    true => dispatch_integers!(|isa| block.sweep::<_, true>(isa, columns, sums)),
+                    false => dispatch_integers!(|isa| block.sweep::<_, false>(isa, columns, sums)),
                 }
             }
         }
@@ -136,81 +136,67 @@ impl Block<'_> {
     /// # Safety
     /// The rows and columns lie in the output, and no other task writes them.
     #[inline(always)]
-    unsafe fn sweep<S: IntegerIsa>(&self, isa: S, columns: Range<usize>, sums: &mut [f32]) {
-        let shape = &self.panels.shape;
-        let (pitch, tiles) = (
-            row_pitch(shape.depth()),
-            self.rows.len().div_ceil(TILE_ROWS),
-        );
-        let size = columns.len().div_ceil(SPAN) * shape.panel_size();
-        let weights = self.panels.panel(self.copy, columns.start).0.as_ptr();
-        // The next columns' weights are fetched from memory in the shadow of these.
-        let pace = shape.format.step_size().div_ceil(tiles);
-
-        for index in 0..tiles {
-            let rows = share(self.rows.len(), tiles, index);
-            let tile = Tile {
-                panels: self.panels,
-                copy: self.copy,
-                columns: columns.clone(),
-                words: &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch],
-                pitch,
-                ahead: weights.wrapping_add(size + size / tiles * index),
-                pace,
-            };
-            with_height!(rows.len(), HEIGHT => match shape.format {
-                Format::Int4 => tile.run::<S, true, HEIGHT>(isa, sums),
-                _ => tile.run::<S, false, HEIGHT>(isa, sums),
-            });
-
-            let column = self.copy * shape.columns + columns.start;
-            for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
-                let (place, sums) = ([self.rows.start + row, column], &mut sums[..columns.len()]);
-                // SAFETY: the caller's contract.
-                unsafe { self.finish.row(isa, place, self.affines[row].scale, sums) };
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::sweep`].
-    #[inline(always)]
-    unsafe fn sweep_bytes<S: IntegerIsa>(&self, isa: S, columns: Range<usize>, sums: &mut [f32]) {
+    unsafe fn sweep<S: IntegerIsa, const IN_BYTES: bool>(
+        &self,
+        isa: S,
+        columns: Range<usize>,
+        sums: &mut [f32],
+    ) {
         let (shape, count) = (&self.panels.shape, self.rows.len());
         let (pitch, tiles) = (row_pitch(shape.depth()), count.div_ceil(TILE_ROWS));
         let weights = self.panels.steps(self.copy, columns.clone());
+        let column = self.copy * shape.columns + columns.start;
+        // The next columns' weights are fetched from memory in the shadow of these.
         let pace = shape.format.step_size().div_ceil(tiles);
 
         let mut scales = [0.0; COLUMNS];
-        for (column, scales) in columns.clone().step_by(SPAN).zip(scales.chunks_mut(SPAN)) {
-            scales.copy_from_slice(self.panels.panel(self.copy, column).1);
+        if IN_BYTES {
+            for (column, scales) in columns.clone().step_by(SPAN).zip(scales.chunks_mut(SPAN)) {
+                scales.copy_from_slice(self.panels.panel(self.copy, column).1);
+            }
         }
 
-        let column = self.copy * shape.columns + columns.start;
-        let totals = &self.panels.totals[column..];
         for index in 0..tiles {
             let rows = share(count, tiles, index);
-            let ahead = weights.len() + weights.len() / tiles * index;
-            quads::multiply(
-                (
-                    &cast_slice(self.cells)[rows.start * pitch..rows.end * pitch],
+            let cells = rows.start * pitch..rows.end * pitch;
+            let ahead =
+                (weights.as_ptr()).wrapping_add(weights.len() + weights.len() / tiles * index);
+            if IN_BYTES {
+                quads::multiply(
+                    (&cast_slice(self.cells)[cells], pitch),
+                    (cast_slice(weights), shape.group_steps()),
+                    (ahead, pace),
+                    cast_slice_mut(sums),
+                );
+            } else {
+                let tile = Tile {
+                    panels: self.panels,
+                    copy: self.copy,
+                    columns: columns.clone(),
+                    words: &cast_slice(self.cells)[cells],
                     pitch,
-                ),
-                (cast_slice(weights), shape.group_steps()),
-                (weights.as_ptr().wrapping_add(ahead), pace),
-                cast_slice_mut(sums),
-            );
+                    ahead,
+                    pace,
+                };
+                with_height!(rows.len(), HEIGHT => match shape.format {
+                    Format::Int4 => tile.run::<S, true, HEIGHT>(isa, sums),
+                    _ => tile.run::<S, false, HEIGHT>(isa, sums),
+                });
+            }
+
             for (row, sums) in rows.zip(sums.chunks_exact_mut(COLUMNS)) {
                 let (affine, sums) = (self.affines[row], &mut sums[..columns.len()]);
-                let zero = i32::from(affine.zero_point) + BIAS;
-                for ((sum, total), scale) in sums.iter_mut().zip(totals).zip(&scales) {
-                    *sum = (sum.to_bits() as i32).wrapping_sub(zero * total) as f32 * scale;
+                // Products of bytes leave integers, which still hold the zero point.
+                if IN_BYTES {
+                    let zero = i32::from(affine.zero_point) + BIAS;
+                    let totals = &self.panels.totals[column..];
+                    for ((sum, total), scale) in sums.iter_mut().zip(totals).zip(&scales) {
+                        *sum = (sum.to_bits() as i32).wrapping_sub(zero * total) as f32 * scale;
+                    }
                 }
+                let place = [self.rows.start + row, column];
                 // SAFETY: the caller's contract.
-                unsafe {
-                    self.finish
-                        .row(isa, [self.rows.start + row, column], affine.scale, sums)
-                };
+                unsafe { self.finish.row(isa, place, affine.scale, sums) };
             }
         }
     }
