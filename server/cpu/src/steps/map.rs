@@ -255,16 +255,36 @@ fn binary(op: BinaryOp, (a, dtype): (&[u8], DType), b: &[u8], into: &mut [u8]) -
         return Ok(());
     }
 
+    if dtype == DType::Bool {
+        return by_truth_table(op, a, b, into);
+    }
+
     with_element!(dtype, T => {
         let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
         let results = pairs.map(|(a, b)| reference::binary(op, T::DTYPE, a.to_scalar(), b.to_scalar()));
-        if op.is_comparison() || dtype == DType::Bool {
+        if op.is_comparison() {
             (into.iter_mut().zip(results)).try_for_each(|(y, x)| x.map(|x| *y = x.to_bool().into()))
         } else {
             let into = cast_slice_mut::<_, T>(into).iter_mut();
             into.zip(results).try_for_each(|(y, x)| x.map(|x| *y = T::from_scalar(x)))
         }
     })
+}
+
+/// Asks the reference once for each pair of values, since masks are large.
+fn by_truth_table(op: BinaryOp, a: &[u8], b: &[u8], into: &mut [u8]) -> Result<()> {
+    let mut table = [None; 4];
+    for ((y, &a), &b) in into.iter_mut().zip(a).zip(b) {
+        let (a, b) = (a != 0, b != 0);
+        *y = match &mut table[2 * usize::from(a) + usize::from(b)] {
+            Some(known) => *known,
+            unknown => {
+                let result = reference::binary(op, DType::Bool, Scalar::Bool(a), Scalar::Bool(b))?;
+                *unknown.insert(result.to_bool().into())
+            }
+        };
+    }
+    Ok(())
 }
 
 fn compare(holds: impl Fn(&f32, &f32) -> bool, a: &[f32], b: &[f32], into: &mut [u8]) {

@@ -10,6 +10,7 @@ mod halves;
 mod harness;
 mod lanes;
 mod lines;
+mod masks;
 mod quantized;
 mod random_graphs;
 mod transformer;
