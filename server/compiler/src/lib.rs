@@ -19,7 +19,7 @@ use pteron_tensor::Tensor;
 pub use decoder::{DecoderInput, DecoderSizes};
 pub use layout::Layout;
 pub use passes::optimize;
-pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View, Work, Workload};
+pub use plan::{Binding, BoundStep, Pause, Plan, Step, Storage, View, Work};
 pub use target::{Access, Target};
 
 /// Asked before the compiler allocates this many bytes for a constant. An error ends the compilation.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View, Workload};
+use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View};
 use pteron_devices::HostBuffer;
 use pteron_graph::{Error, ErrorKind, Result};
 use pteron_kernels::{Crew, Slab, ThreadGroup};
@@ -25,8 +25,6 @@ pub(crate) struct Kernels {
     steps: Vec<steps::Kernel>,
     /// The constants that some kernel reads as they are.
     constants: Vec<Option<Tensor>>,
-    /// None if it depends on values that are read on the way.
-    workload: Option<Workload>,
 }
 
 pub(crate) struct Launch {
@@ -123,7 +121,6 @@ impl Backend for Cpu {
         let kernels = plans.iter().map(|plan| Kernels {
             steps: plan.steps().iter().map(|step| kernel(plan, step)).collect(),
             constants: kept.clone(),
-            workload: plan.pauses().is_empty().then(|| Workload::of(plan)),
         });
         Ok(kernels.collect())
     }
@@ -143,8 +140,8 @@ impl Backend for Cpu {
             let bytes = whole.start + bytes.start..whole.start + bytes.end;
             Ok(Operand { place, bytes })
         };
-        let work = kernels.workload.as_ref().map(|it| it.at(&binding.symbols));
-        let widths = match work.is_some_and(|work| widths::is_brief(work, step)) {
+        let is_brief = |work| widths::is_brief(work, step);
+        let widths = match binding.work.is_some_and(is_brief) {
             true => &[1],
             false => &self.widths[..],
         };

@@ -261,12 +261,9 @@ impl<B: Backend> SharedModel<B> {
             replans: 0,
             suspects: Vec::new(),
         };
-        // Its work depends on values that are not known yet.
-        if !job.variant.plan().pauses().is_empty() {
+        let Some(work) = job.variant.plan().work(&job.symbols) else {
             return Ok(Call::new(job));
-        }
-
-        let work = job.variant.workload.at(&job.symbols);
+        };
         let input_bytes = job.tensors.iter().map(|x| x.bytes().len()).sum();
         let is_tiny = batching::is_tiny(work, input_bytes);
         if job.variant.batched.is_err() {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pteron_compiler::{Binding, Compiled, DecoderSizes, Plan, Workload};
+use pteron_compiler::{Binding, Compiled, DecoderSizes, Plan};
 use pteron_devices::{Account, ByteCount, Lease, MemoryKind};
 use pteron_graph::{Error, Graph, Op, Result};
 
@@ -27,7 +27,6 @@ pub(crate) struct Variant<B: Backend> {
     pub(crate) batched: Result<Executable<B>>,
     /// It shares them too.
     pub(crate) decoder: Result<(Executable<B>, DecoderSizes)>,
-    pub(crate) workload: Workload,
     pub(crate) weights: Lease,
     /// The size of each of the program's own constants that the kernels share, by its address.
     pub(crate) shared: HashMap<usize, usize>,
@@ -117,7 +116,6 @@ impl<B: Backend> Variant<B> {
         });
         Ok(Self {
             shared: imported.map(|(&address, &size)| (address, size)).collect(),
-            workload: Workload::of(&single),
             single: executable(single)?,
             batched: match batched {
                 Ok(plan) => Ok(executable(plan)?),

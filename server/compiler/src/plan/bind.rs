@@ -5,7 +5,7 @@ use std::ops::Range;
 use pteron_graph::{Dim, Error, ErrorKind, Result};
 use pteron_tensor::element_count;
 
-use super::{Buffer, Plan, View, memory};
+use super::{Buffer, Plan, View, Work, memory};
 
 /// One stage's views and memory at particular values of its symbols.
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub struct Binding {
     pub arena_size: usize,
     /// The bytes of the state that each slot takes.
     pub slots: Vec<Range<usize>>,
+    /// See [`Plan::work`].
+    pub work: Option<Work>,
 }
 
 #[derive(Debug)]
@@ -93,6 +95,7 @@ impl Plan {
                 Some(_) => Vec::new(),
             },
             slots: slots.to_vec(),
+            work: self.work(symbols),
             buffers,
             arena_size,
             symbols: symbols.to_vec(),

@@ -18,7 +18,8 @@ use pteron_tensor::DType;
 pub use self::bind::{Binding, BoundStep};
 pub(crate) use self::constants::Constants;
 pub(crate) use self::schedule::schedule;
-pub use self::work::{Work, Workload};
+pub use self::work::Work;
+use self::work::Workload;
 use crate::{Access, Layout};
 
 /// A compiled graph. Its sizes are symbolic, so it serves all shapes that its symbols admit.
@@ -32,6 +33,7 @@ pub struct Plan {
     buffers: Vec<Buffer>,
     /// Dense views of buffers.
     outputs: Vec<View<Dim>>,
+    workload: Workload,
 }
 
 /// One kernel launch. The operator computes: it is no view, concatenation, branch, state or read.
@@ -105,6 +107,11 @@ impl Plan {
 
     pub fn pauses(&self) -> &[Pause] {
         &self.pauses
+    }
+
+    /// `None` if it depends on values that are read on the way.
+    pub fn work(&self, symbols: &[i64]) -> Option<Work> {
+        self.pauses.is_empty().then(|| self.workload.at(symbols))
     }
 
     /// Whether its rows belong to conversations. A backend must then give a row the same bits,

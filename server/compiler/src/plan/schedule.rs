@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use pteron_graph::{Branch, Dim, Formula, Graph, Node, Op, Origin, Result, Symbol, Type, Value};
 
 use super::in_place::scatters_in_place;
-use super::{Buffer, Constants, Pause, Plan, Step, Storage, View, parts};
+use super::{Buffer, Constants, Pause, Plan, Step, Storage, View, Workload, parts};
 use crate::{Access, Budget, Layout, Target};
 
 /// A constant that repeats its elements is written out only up to this many.
@@ -30,6 +30,7 @@ pub(crate) fn schedule(
             pauses: Vec::new(),
             buffers: Vec::new(),
             outputs: Vec::new(),
+            workload: Workload::default(),
         },
         constants,
         views: Vec::new(),
@@ -54,6 +55,7 @@ pub(crate) fn schedule(
     }
     scheduler.origin = Origin::default();
     scheduler.finish();
+    scheduler.plan.workload = Workload::of(&scheduler.plan.steps);
     Ok(scheduler.plan)
 }
 

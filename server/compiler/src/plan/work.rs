@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use pteron_graph::{Dim, Op};
 
-use super::{Plan, Step, Storage};
+use super::{Step, Storage};
 
 /// The work of one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Work {
 
 /// [`Work`] as a function of a plan's symbols. It takes far less to evaluate than a binding does.
 #[derive(Clone, Debug, Default)]
-pub struct Workload {
+pub(super) struct Workload {
     steps: usize,
     weight_bytes: Sum,
     multiply_adds: Sum,
@@ -28,12 +28,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn of(plan: &Plan) -> Self {
+    pub(super) fn of(steps: &[Step]) -> Self {
         let mut total = Self {
-            steps: plan.steps.len(),
+            steps: steps.len(),
             ..Self::default()
         };
-        for step in &plan.steps {
+        for step in steps {
             let (result, size) = (&step.output.layout.shape, step.output.dtype.size());
             total.result_bytes.add(size, result);
             if let Some(depth) = depth(step) {
@@ -49,7 +49,7 @@ impl Workload {
         total
     }
 
-    pub fn at(&self, symbols: &[i64]) -> Work {
+    pub(super) fn at(&self, symbols: &[i64]) -> Work {
         Work {
             steps: self.steps as f64,
             weight_bytes: self.weight_bytes.at(symbols),
