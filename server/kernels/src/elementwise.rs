@@ -1,8 +1,11 @@
 //! Single-threaded arithmetic on slices of equal length. Every function propagates NaN.
 
+use std::mem::MaybeUninit;
 use std::ops::Neg;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use crate::epilogue::Activation;
+use crate::gemm::tile::MAX_ROWS;
 use crate::simd::{CHAINS, Isa, Vector, dispatch};
 
 /// A source and a destination, which are either disjoint or the same.
@@ -11,6 +14,9 @@ struct Operands<'a> {
     from: *const f32,
     to: *mut f32,
     len: usize,
+    /// There are so many runs of `len` elements, which start `stride` apart.
+    rows: usize,
+    stride: usize,
     borrow: std::marker::PhantomData<&'a mut [f32]>,
 }
 
@@ -30,6 +36,8 @@ impl<'a> Operands<'a> {
             from: to,
             to,
             len: data.len(),
+            rows: 1,
+            stride: 0,
             borrow: std::marker::PhantomData,
         }
     }
@@ -42,19 +50,63 @@ impl<'a> Operands<'a> {
         wide: impl Fn(Vector<S, CHAINS>) -> Vector<S, CHAINS>,
         narrow: impl Fn(Vector<S>) -> Vector<S>,
     ) {
-        let Self { from, to, len, .. } = self;
-        let mut at = 0;
-        // SAFETY: both pointers come from slices of `len` elements that are borrowed for `'a`, and
-        // no reference to the source is alive when the destination is written.
-        unsafe {
-            while at + CHAINS * S::LANES <= len {
-                wide(Vector::load(isa, from.add(at))).store(to.add(at));
-                at += CHAINS * S::LANES;
+        let len = self.len;
+        for row in 0..self.rows {
+            let ((from, to), mut at) = (self.row(row), 0);
+            // SAFETY: both rows have `len` elements that are borrowed for `'a`, and no reference to
+            // the source is alive when the destination is written.
+            unsafe {
+                while at + CHAINS * S::LANES <= len {
+                    wide(Vector::load(isa, from.add(at))).store(to.add(at));
+                    at += CHAINS * S::LANES;
+                }
+                while at < len {
+                    let x = isa.read(from_raw_parts(from.add(at), len - at));
+                    narrow(x).write(from_raw_parts_mut(to.add(at), len - at));
+                    at += S::LANES;
+                }
             }
-            while at < len {
-                let x = isa.read(std::slice::from_raw_parts(from.add(at), len - at));
-                narrow(x).write(std::slice::from_raw_parts_mut(to.add(at), len - at));
-                at += S::LANES;
+        }
+    }
+
+    #[inline(always)]
+    fn row(self, row: usize) -> (*const f32, *mut f32) {
+        let start = row * self.stride;
+        (self.from.wrapping_add(start), self.to.wrapping_add(start))
+    }
+
+    /// In two passes. The processor overlaps the turns of a short loop, where those of a long one
+    /// would wait for their own results.
+    #[inline(always)]
+    fn gelu<S: Isa>(self, isa: S) {
+        const RUN: usize = 256;
+
+        let (whole, rest) = (self.len - self.len % S::LANES, self.len % S::LANES);
+        let mut logs = MaybeUninit::<[[f32; RUN]; MAX_ROWS]>::uninit();
+        let logs = logs.as_mut_ptr().cast::<f32>();
+        // SAFETY: as in `map`. `logs` has room for a run of each row, and the second pass reads only
+        // what the first wrote.
+        unsafe {
+            for start in (0..whole).step_by(RUN) {
+                let len = RUN.min(whole - start);
+                for row in 0..self.rows {
+                    let (from, logs) = (self.row(row).0.add(start), logs.add(row * len));
+                    for at in (0..len / S::LANES).map(|index| index * S::LANES) {
+                        isa.load(from.add(at)).log_tail().store(logs.add(at));
+                    }
+                }
+                for row in 0..self.rows {
+                    let ((from, to), logs) = (self.row(row), logs.add(row * len));
+                    for at in (0..len / S::LANES).map(|index| index * S::LANES) {
+                        let x = isa.load(from.add(start + at));
+                        x.gelu(isa.load(logs.add(at))).store(to.add(start + at));
+                    }
+                }
+            }
+            for row in 0..if rest > 0 { self.rows } else { 0 } {
+                let (from, to) = self.row(row);
+                let x = isa.read(from_raw_parts(from.add(whole), rest));
+                (x.gelu(x.log_tail())).write(from_raw_parts_mut(to.add(whole), rest));
             }
         }
     }
@@ -78,7 +130,7 @@ fn activate(activation: Activation, operands: Operands) {
         Activation::Clamp { min, max } => {
             map!(operands, |x| x.at_least(x.splat(min)).at_most(x.splat(max)));
         }
-        Activation::Gelu => map!(operands, |x| x.gelu()),
+        Activation::Gelu => dispatch!(|isa| operands.gelu(isa)),
         Activation::GeluTanh => map!(operands, |x| x.gelu_tanh()),
         Activation::Silu => map!(operands, |x| x.silu()),
         Activation::HardSwish => map!(operands, |x| x.hard_swish()),
@@ -95,6 +147,33 @@ pub fn apply_in_place(activation: Activation, data: &mut [f32]) {
     if activation != Activation::None {
         activate(activation, Operands::in_place(data));
     }
+}
+
+/// Activates a tile's `rows` of `len` elements in place.
+///
+/// # Safety
+/// They start `stride` apart from `start`, are valid and disjoint, and nothing else uses them.
+pub(crate) unsafe fn apply_to_tile(
+    activation: Activation,
+    start: *mut f32,
+    [rows, len]: [usize; 2],
+    stride: usize,
+) {
+    assert!(rows <= MAX_ROWS);
+    let (rows, len) = if len == stride {
+        (1, rows * len)
+    } else {
+        (rows, len)
+    };
+    let operands = Operands {
+        from: start,
+        to: start,
+        len,
+        rows,
+        stride,
+        borrow: std::marker::PhantomData,
+    };
+    activate(activation, operands);
 }
 
 macro_rules! unary {

@@ -17,7 +17,7 @@ const LN_2_HIGH: f32 = 0.693_359_375;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 
 /// Past this many deviations, the normal distribution's tail vanishes beside 1.
-const TAIL_END: f32 = 5.7;
+const TAIL_END: f32 = 6.0;
 
 impl<S: Isa, const N: usize> Vector<S, N> {
     #[inline(always)]
@@ -65,14 +65,15 @@ impl<S: Isa, const N: usize> Vector<S, N> {
         mantissa * half.power_of_two() * other.power_of_two()
     }
 
-    /// `e^self` for `self <= 0`, flushed to zero below 2e-35 so that no subnormal number slows down
+    /// `e^self` for `self <= 0`, flushed to zero below 2e-35 so that subnormal numbers seldom slow down
     /// the arithmetic that follows.
     #[inline(always)]
     pub(crate) fn exp_of_nonpositive(self) -> Self {
         let floor = self.splat(-80.0);
         let (mantissa, rounded) = self.at_least(floor).exp_parts();
-        self.less(floor)
-            .select(self.splat(0.0), mantissa * rounded.power_of_two())
+        // Taking off the value at the floor is cheaper than choosing zero there.
+        let least = floor.exp_parts();
+        mantissa.mul_add(rounded.power_of_two(), -(least.0 * least.1.power_of_two()))
     }
 
     /// `1 + e^self`, which is infinite from 2.4e38 on. Beside 1, no subnormal number counts.
@@ -140,25 +141,34 @@ impl<S: Isa, const N: usize> Vector<S, N> {
         value.with_sign_of(self)
     }
 
-    /// The chance that a standard normal variable exceeds `self`, which is not negative.
+    /// `-|self|`, but no further out than the tail's end.
     #[inline(always)]
-    fn normal_tail(self) -> Self {
-        let end = self.splat(TAIL_END);
-        let log2 = self.at_most(end).polynomial([
+    fn in_lower_tail(self) -> Self {
+        self.or(self.splat(-0.0)).at_least(self.splat(-TAIL_END))
+    }
+
+    /// The binary logarithm of the chance that a standard normal variable exceeds `|self|`. This
+    /// polynomial is a minimax fit, held to 1e-6 of the chance plus 1e-8 over `|self|`.
+    #[inline(always)]
+    pub(crate) fn log_tail(self) -> Self {
+        self.in_lower_tail().polynomial([
             -1.0,
-            -1.15110434,
-            -4.59215630e-1,
-            -5.24693448e-2,
-            7.00293195e-3,
-            -5.44465945e-5,
-            -2.50571478e-4,
-            6.74653988e-5,
-            -9.36605754e-6,
-            7.06418891e-7,
-            -2.28319701e-8,
-        ]);
-        let rounded = log2 + ROUND;
-        let mantissa = (log2 - (rounded - ROUND)).polynomial([
+            1.15111406,
+            -4.59128948e-1,
+            5.27322139e-2,
+            7.39124942e-3,
+            3.76357735e-4,
+            -9.17345268e-5,
+            -2.04064895e-5,
+            -1.31883739e-6,
+        ])
+    }
+
+    /// `m` and `2^n`, whose product is `2^self`, a normal number.
+    #[inline(always)]
+    fn exp2_parts(self) -> (Self, Self) {
+        let rounded = self + ROUND;
+        let mantissa = (self - (rounded - ROUND)).polynomial([
             1.0,
             LN_2,
             2.40223489e-1,
@@ -166,8 +176,16 @@ impl<S: Isa, const N: usize> Vector<S, N> {
             9.66637866e-3,
             1.33816986e-3,
         ]);
-        end.less(self)
-            .select(self.splat(0.0), mantissa * rounded.power_of_two())
+        (mantissa, rounded.power_of_two())
+    }
+
+    /// The chance whose [`Self::log_tail`] is `self`. The chance at the tail's end is taken off, so
+    /// that it is exactly zero from there on.
+    #[inline(always)]
+    fn tail(self) -> Self {
+        let (mantissa, power) = self.exp2_parts();
+        let end = self.splat(TAIL_END).log_tail().exp2_parts();
+        mantissa.mul_add(power, -(end.0 * end.1))
     }
 
     #[inline(always)]
@@ -183,16 +201,17 @@ impl<S: Isa, const N: usize> Vector<S, N> {
             7.87587505e-5,
         ]);
         let one = self.splat(1.0);
-        let far = (size * SQRT_2).normal_tail().mul_add(self.splat(-2.0), one);
+        let tail = (size * SQRT_2).log_tail().tail();
+        let far = tail.mul_add(self.splat(-2.0), one);
         size.less(one).select(size * near, far).with_sign_of(self)
     }
 
+    /// `max(x, 0) - |x| * tail`, given the [`Self::log_tail`] of `x`. Infinity stays as it is, and
+    /// minus infinity gives NaN, as in PyTorch.
     #[inline(always)]
-    pub(crate) fn gelu(self) -> Self {
-        let tail = self.abs().normal_tail();
-        self * self
-            .less(self.splat(0.0))
-            .select(tail, self.splat(1.0) - tail)
+    pub(crate) fn gelu(self, log_tail: Self) -> Self {
+        let factor = self.at_most(self.in_lower_tail());
+        factor.mul_add(log_tail.tail(), self.at_least(self.splat(0.0)))
     }
 
     /// `x (1 + tanh u) / 2`, which is `x * sigmoid(2u)`, for `u = sqrt(2/pi) (x + 0.044715 x^3)`.

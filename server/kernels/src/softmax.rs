@@ -96,27 +96,33 @@ fn largest<S: Isa>(isa: S, row: &[f32]) -> f32 {
 
 /// Replaces each `x` with `e^(x - max)`, and returns their sum.
 #[inline(always)]
-pub(crate) fn exponentiate<S: Isa>(isa: S, row: &mut [f32], max: f32) -> f32 {
+fn exponentiate<S: Isa>(isa: S, row: &mut [f32], max: f32) -> f32 {
     let mut total = 0.0;
     for run in row.chunks_mut(RUN) {
-        let mut sum = isa.splat(0.0);
-        let mut chunks = run.chunks_exact_mut(CHAINS * S::LANES);
-        for chunk in &mut chunks {
-            // SAFETY: the chunk holds this many registers.
-            let values = unsafe { Vector::<S, CHAINS>::load(isa, chunk.as_ptr()) };
-            let values = (values - max).exp_of_nonpositive();
-            // SAFETY: as above.
-            unsafe { values.store(chunk.as_mut_ptr()) };
-            sum = sum + values.add_registers();
-        }
-        for rest in chunks.into_remainder().chunks_mut(S::LANES) {
-            let value = (isa.read_or(rest, max) - max).exp_of_nonpositive();
-            value.write(rest);
-            sum = sum + value.first_lanes(rest.len(), 0.0);
-        }
-        total += f64::from(sum.sum());
+        total += f64::from(exponentiate_run(isa, run, max).sum());
     }
     total as f32
+}
+
+/// The same, with each lane's sum in `f32`.
+#[inline(always)]
+pub(crate) fn exponentiate_run<S: Isa>(isa: S, run: &mut [f32], max: f32) -> Vector<S> {
+    let mut sum = isa.splat(0.0);
+    let mut chunks = run.chunks_exact_mut(CHAINS * S::LANES);
+    for chunk in &mut chunks {
+        // SAFETY: the chunk holds this many registers.
+        let values = unsafe { Vector::<S, CHAINS>::load(isa, chunk.as_ptr()) };
+        let values = (values - max).exp_of_nonpositive();
+        // SAFETY: as above.
+        unsafe { values.store(chunk.as_mut_ptr()) };
+        sum = sum + values.add_registers();
+    }
+    for rest in chunks.into_remainder().chunks_mut(S::LANES) {
+        let value = (isa.read_or(rest, max) - max).exp_of_nonpositive();
+        value.write(rest);
+        sum = sum + value.first_lanes(rest.len(), 0.0);
+    }
+    sum
 }
 
 #[inline(always)]
@@ -135,6 +141,19 @@ pub(crate) fn update<S: Isa>(isa: S, row: &mut [f32], function: impl Fn(Vector<S
 mod tests {
     use super::*;
     use crate::testing::{Random, assert_close, dirty, exact_log_softmax, with_every_group};
+
+    #[test]
+    fn a_hidden_element_gets_exactly_zero() {
+        with_every_group(|threads| {
+            let pattern = [f32::NEG_INFINITY, f32::MIN, -1e4, -80.5, -79.0, 0.0];
+            let src = pattern.repeat(13);
+            let mut dst = dirty(src.len());
+            softmax(src.len(), &src, &mut dst, threads);
+            for (x, y) in src.iter().zip(dst) {
+                assert!(y >= 0.0 && (y == 0.0) == (*x < -80.0), "{x} gave {y}");
+            }
+        });
+    }
 
     #[test]
     fn rows_match_the_reference() {

@@ -1,17 +1,18 @@
 //! Scaled dot-product attention, a few rows of scores at a time.
 
+mod scores;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
 use crate::gemm::pack::{pack, packed_len, padded_columns};
-use crate::gemm::tile::{Product, tile_shape};
+use crate::gemm::tile::{MAX_ROWS, Product, tile_shape};
 use crate::memory::{LINE, SharedMut, Strided, assert_dense, volume};
 use crate::reduce::dot;
-use crate::simd::{CHAINS, Isa, Vector, dispatch, prefetch};
-use crate::softmax::{exponentiate, update};
+use crate::simd::{CHAINS, Isa, dispatch, prefetch};
 use crate::threads::{ThreadGroup, scratch_for, share};
+use scores::normalize;
 
 /// With no more queries than this for a head of keys, packing costs more than it saves.
 const FEW_QUERIES: usize = 4;
@@ -245,17 +246,24 @@ impl Attention {
         // SAFETY: the caller's contract; `scores` has room for a block of padded rows.
         unsafe { sweep_in_parts(product, q, head.q.strides[0], rows.len()) };
 
-        let mut factors = [0.0; BLOCK_TILES * crate::gemm::tile::MAX_ROWS];
-        // A pass at a time over the whole block, so that no row waits for its own maximum.
+        // A pass at a time over the whole block, so that no row waits for its own maximum or sum.
+        let mut totals = [0.0; BLOCK_TILES * MAX_ROWS];
         dispatch!(|isa| {
+            let mut lanes = [isa.splat(0.0); BLOCK_TILES * MAX_ROWS];
+            let mut maxima = [0.0; BLOCK_TILES * MAX_ROWS];
             for (index, row) in rows.clone().enumerate() {
-                factors[index] =
-                    self.adjust(isa, head, row, &mut scores[index * stride..][..stride]);
+                lanes[index] = self.adjust(isa, head, row, &mut scores[index * stride..][..stride]);
+            }
+            for index in 0..rows.len() {
+                maxima[index] = lanes[index].largest();
             }
             for (index, row) in rows.clone().enumerate() {
                 head.prefetch_next(self, row);
-                factors[index] =
-                    self.weigh(isa, &mut scores[index * stride..][..stride], factors[index]);
+                lanes[index] =
+                    self.weigh(isa, &mut scores[index * stride..][..stride], maxima[index]);
+            }
+            for index in 0..rows.len() {
+                totals[index] = lanes[index].sum();
             }
         });
 
@@ -269,9 +277,9 @@ impl Attention {
         // SAFETY: the caller's contract; `visible` is at most `stride` and `packed`.
         unsafe { sweep_in_parts(product, scores.as_ptr(), stride, rows.len()) };
 
-        dispatch!(|isa| for (row, factor) in rows.zip(factors) {
+        dispatch!(|isa| for (row, total) in rows.zip(totals) {
             // SAFETY: the caller's contract.
-            normalize(isa, unsafe { self.out_row(head, row) }, factor);
+            normalize(isa, unsafe { self.out_row(head, row) }, total);
         });
     }
 
@@ -297,8 +305,8 @@ impl Attention {
                     &head.k.data[key * head.k.strides[0]..][..self.depth],
                 );
             }
-            let max = self.adjust(isa, head, row, scores);
-            let factor = self.weigh(isa, scores, max);
+            let max = self.adjust(isa, head, row, scores).largest();
+            let total = self.weigh(isa, scores, max).sum();
 
             // SAFETY: the caller's contract.
             let out = unsafe { self.out_row(head, row) };
@@ -314,7 +322,7 @@ impl Attention {
             for (index, out) in out[wide..].chunks_mut(S::LANES).enumerate() {
                 mix::<S, 1>(isa, scores, head.v.skip(wide + index * S::LANES), out);
             }
-            normalize(isa, out, factor);
+            normalize(isa, out, total);
         }
     }
 
@@ -324,67 +332,6 @@ impl Attention {
         let start = head.out_start + row * self.heads * self.value_depth;
         // SAFETY: the caller's contract.
         unsafe { head.out.slice(start, self.value_depth) }
-    }
-
-    /// Scales and masks a row of dot products. Returns the largest score that is not NaN.
-    #[inline(always)]
-    fn adjust<S: Isa>(&self, isa: S, head: &Head, row: usize, scores: &mut [f32]) -> f32 {
-        let (visible, scale) = (self.visible_keys(row + 1), isa.splat(self.scale));
-        let (whole, edge) = scores.split_at_mut(visible - visible % S::LANES);
-        let (terms, constant) = match head.mask.map(|mask| mask.skip(row * mask.strides[0])) {
-            None => (None, isa.splat(0.0)),
-            Some(Strided {
-                data,
-                strides: [_, 0],
-            }) => (None, isa.splat(data[0])),
-            Some(Strided { data, .. }) => (Some(data), isa.splat(0.0)),
-        };
-
-        let mut max = isa.splat(f32::NEG_INFINITY);
-        for (index, vector) in whole.chunks_exact_mut(S::LANES).enumerate() {
-            let term = match terms {
-                Some(terms) => isa.read(&terms[index * S::LANES..][..S::LANES]),
-                None => constant,
-            };
-            let score = self.masked(isa.read(vector), scale, term);
-            score.write(vector);
-            max = max.at_least(score);
-        }
-        for (index, vector) in edge.chunks_mut(S::LANES).enumerate() {
-            let mut score = isa.splat(f32::NEG_INFINITY);
-            if index == 0 {
-                let term = match terms {
-                    Some(terms) => isa.read(&terms[whole.len()..]),
-                    None => constant,
-                };
-                score = self
-                    .masked(isa.read(vector), scale, term)
-                    .first_lanes(visible % S::LANES, f32::NEG_INFINITY);
-                max = max.at_least(score);
-            }
-            score.write(vector);
-        }
-        max.largest()
-    }
-
-    #[inline(always)]
-    fn masked<S: Isa>(&self, dots: Vector<S>, scale: Vector<S>, term: Vector<S>) -> Vector<S> {
-        let sum = dots.mul_add(scale, term);
-        match self.mask_replaces {
-            true => term.equals(term.splat(0.0)).select(sum, term),
-            false => sum,
-        }
-    }
-
-    /// Turns a row of scores into weights. Returns the factor that normalizes them, which is zero
-    /// only for a masked row.
-    #[inline(always)]
-    fn weigh<S: Isa>(&self, isa: S, scores: &mut [f32], max: f32) -> f32 {
-        if self.zero_masked_rows && max == f32::NEG_INFINITY && scores.iter().all(|&x| x == max) {
-            scores.fill(0.0);
-            return 0.0;
-        }
-        exponentiate(isa, scores, max).recip()
     }
 }
 
@@ -430,19 +377,5 @@ fn mix<S: Isa, const VECTORS: usize>(isa: S, weights: &[f32], values: Strided<2>
     }
     for v in 0..VECTORS {
         sums[v].write(&mut out[v * S::LANES..]);
-    }
-}
-
-#[inline(always)]
-fn normalize<S: Isa>(isa: S, out: &mut [f32], factor: f32) {
-    if factor == 0.0 {
-        out.fill(0.0);
-    } else {
-        update(
-            isa,
-            out,
-            #[inline(always)]
-            |x| x * factor,
-        );
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use crate::elementwise::apply_in_place;
+use crate::elementwise::apply_to_tile;
 use crate::epilogue::{Activation, Epilogue};
 use crate::memory::LINE;
 use crate::simd::{Isa, MAX_LANES, Vector, prefetch, prefetch_to_write, with_isa};
@@ -269,16 +269,10 @@ impl<'a> Tile<'a> {
     #[inline(never)]
     unsafe fn activate(&self, rows: usize) {
         let product = self.product;
-        let (runs, len) = match product.columns == product.stride {
-            true => (1, rows * product.columns),
-            false => (rows, product.columns),
-        };
-        for run in 0..runs {
-            let start = product.out.wrapping_add(self.offset + run * product.stride);
-            // SAFETY: this part of the output is the caller's, and was just written.
-            let out = unsafe { std::slice::from_raw_parts_mut(start, len) };
-            apply_in_place(product.activation, out);
-        }
+        let start = product.out.wrapping_add(self.offset);
+        let size = [rows, product.columns];
+        // SAFETY: this part of the output is the caller's, and was just written.
+        unsafe { apply_to_tile(product.activation, start, size, product.stride) };
     }
 
     #[inline(always)]
