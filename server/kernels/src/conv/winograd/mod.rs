@@ -47,7 +47,7 @@ impl Variant {
 
         let [height, width] = spec.typical_output;
         match (height.min(width), height.saturating_mul(width)) {
-            (4.., 400..) => Some(Self::FourByFour),
+            (4.., 169..) => Some(Self::FourByFour),
             (2.., 36..) => Some(Self::TwoByTwo),
             _ => None,
         }

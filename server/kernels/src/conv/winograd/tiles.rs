@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::transform::{self, MAX_SPAN, Square, both_axes};
+use super::transform::{self, MAX_SPAN, both_axes};
 use super::{Plan, Variant};
 use crate::conv::Call;
 use crate::elementwise::apply_in_place;
@@ -16,6 +16,9 @@ const MAX_SPREAD: f32 = 1024.0;
 
 /// The image of a tile, and the row and column of its first output.
 type Corner = [usize; 3];
+
+/// One vector of channels, for each output of a tile.
+type Sums<S, const OUT: usize> = [[Vector<S>; OUT]; OUT];
 
 impl Plan {
     #[inline(always)]
@@ -176,7 +179,7 @@ impl Panel<'_> {
         for (row, corner) in corners.enumerate() {
             for lane in (0..self.outputs.len()).step_by(S::LANES) {
                 let products = self.products[row * self.width + lane..].as_ptr();
-                let mut sums = [[isa.splat(0.0); MAX_SPAN]; MAX_SPAN];
+                let mut sums = [[isa.splat(0.0); OUT]; OUT];
                 let mut total = isa.splat(0.0);
                 both_axes(
                     isa,
@@ -199,9 +202,9 @@ impl Panel<'_> {
                 );
 
                 if !total.sum().is_finite() || self.is_lopsided::<S, OUT>(isa, corner, &sums) {
-                    isa.enter(
+                    sums = isa.enter(
                         #[inline(always)]
-                        || self.recompute::<S, OUT>(isa, corner, lane, &mut sums),
+                        || self.recompute::<S, OUT>(isa, corner, lane),
                     );
                 }
                 // SAFETY: the caller's contract.
@@ -220,7 +223,7 @@ impl Panel<'_> {
         &self,
         isa: S,
         corner: Corner,
-        sums: &Square<S>,
+        sums: &Sums<S, OUT>,
     ) -> bool {
         let ([rows, columns], _) = self.place::<OUT>(corner);
         let (mut least, mut greatest) = (isa.splat(f32::INFINITY), isa.splat(0.0));
@@ -252,7 +255,7 @@ impl Panel<'_> {
         isa: S,
         corner: Corner,
         lane: usize,
-        sums: &Square<S>,
+        sums: &Sums<S, OUT>,
     ) {
         let (call, channel) = (self.call, self.outputs.start + lane);
         let (epilogue, pitch) = (call.epilogue, call.pitch);
@@ -268,6 +271,24 @@ impl Panel<'_> {
             .unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
 
         let ([rows, columns], start) = self.place::<OUT>(corner);
+        if [rows, columns, len] == [OUT, OUT, S::LANES] {
+            let residual = epilogue.residual.map(<[f32]>::as_ptr);
+            for y in 0..OUT {
+                for x in 0..OUT {
+                    let offset = start + (y * width + x) * pitch + channel;
+                    let mut value = sums[y][x] + bias;
+                    // SAFETY: the caller's contract; the residual is laid out like the output.
+                    unsafe {
+                        if let Some(residual) = residual {
+                            value = value + isa.load(residual.add(offset));
+                        }
+                        (value.at_least(isa.splat(min)).at_most(isa.splat(max)))
+                            .store(out.add(offset));
+                    }
+                }
+            }
+            return;
+        }
         for y in 0..rows {
             for x in 0..columns {
                 let offset = start + (y * width + x) * pitch + channel;
@@ -309,11 +330,10 @@ impl Panel<'_> {
         isa: S,
         corner: Corner,
         lane: usize,
-        sums: &mut Square<S>,
-    ) {
+    ) -> Sums<S, OUT> {
         let (span, channels) = (OUT + 2, self.call.spec.input_channels);
         let pixels = pixels::<OUT>(self.call, corner);
-        *sums = [[isa.splat(0.0); MAX_SPAN]; MAX_SPAN];
+        let mut sums = [[isa.splat(0.0); OUT]; OUT];
 
         for channel in 0..channels {
             both_axes(
@@ -340,5 +360,6 @@ impl Panel<'_> {
                 },
             );
         }
+        sums
     }
 }

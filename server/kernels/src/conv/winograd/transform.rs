@@ -8,7 +8,7 @@ use crate::simd::{Isa, Vector};
 pub(super) const MAX_SPAN: usize = 6;
 
 type Line<S> = [Vector<S>; MAX_SPAN];
-pub(super) type Square<S> = [Line<S>; MAX_SPAN];
+type Square<S> = [Line<S>; MAX_SPAN];
 
 /// `SPAN` inputs to `SPAN` points.
 #[inline(always)]
