@@ -1,18 +1,18 @@
-use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use pteron_compiler::{Binding, BoundStep, Plan, Step, Storage, Target, View};
+use pteron_compiler::{Binding, BoundStep, Plan, Storage, Target, View};
 use pteron_devices::HostBuffer;
 use pteron_graph::{Error, ErrorKind, Result};
-use pteron_kernels::{Crew, Slab, ThreadGroup};
+use pteron_kernels::{Crew, ThreadGroup, ask_for_huge_pages};
 use pteron_runtime::{Backend, Costs, Failure, Footprint, Hardware, Memories, Precision};
 use pteron_tensor::Tensor;
 
 use crate::context::{Around, Context, Memory, Operand, Place};
-use crate::steps::{self, Packed, Packing, Pair, Routine, TARGET};
+use crate::steps::{self, Pair, Routine, TARGET};
+use crate::weights::Weights;
 use crate::widths;
 
 pub(crate) struct Cpu {
@@ -88,11 +88,7 @@ impl Backend for Cpu {
     }
 
     fn footprint(&self, plans: &[&Plan], _: &[Tensor]) -> Footprint {
-        let distinct = packings(plans);
-        Footprint {
-            own: (distinct.iter().map(Packing::footprint)).fold(0, usize::saturating_add),
-            borrowed: read_in_place(plans).into_iter().collect(),
-        }
+        Weights::of(plans).footprint()
     }
 
     fn compile(
@@ -101,25 +97,13 @@ impl Backend for Cpu {
         constants: Vec<Tensor>,
         _: Precision,
     ) -> Result<Vec<Kernels>> {
-        // One thread, so that a load leaves the other cores to the calls that are running.
-        let threads = ThreadGroup::new(1);
-        let mut slab = Slab::new(packings(plans).iter().map(Packing::slab_size).sum());
-        let mut packed = HashMap::<_, Arc<Packed>>::new();
-        let mut kernel = |plan: &Plan, step: &Step| {
-            let weights = Packing::of(plan, step).map(|packing| {
-                let pack =
-                    |packing: &Packing| Arc::new(packing.pack(&constants, &mut slab, &threads));
-                packed.entry(packing).or_insert_with_key(pack).clone()
-            });
-            steps::Kernel::new(step, weights)
-        };
-
-        let kept = read_in_place(plans);
-        let kept: Vec<_> = (constants.iter().enumerate())
-            .map(|(index, constant)| kept.contains(&index).then(|| constant.clone()))
-            .collect();
-        let kernels = plans.iter().map(|plan| Kernels {
-            steps: plan.steps().iter().map(|step| kernel(plan, step)).collect(),
+        let weights = Weights::of(plans);
+        let packed = weights.pack(&constants);
+        let kept = weights.keep(constants);
+        let kernels = plans.iter().zip(packed).map(|(plan, packed)| Kernels {
+            steps: (plan.steps().iter().zip(packed))
+                .map(|(step, weights)| steps::Kernel::new(step, weights))
+                .collect(),
             constants: kept.clone(),
         });
         Ok(kernels.collect())
@@ -185,6 +169,12 @@ impl Backend for Cpu {
             let message = format!("the system would not give {size} bytes: {error}");
             Error::new(ErrorKind::Exhausted, message)
         })
+    }
+
+    fn allocate_arena(&self, size: usize) -> Result<Option<MmapMut>> {
+        let mut memory = self.allocate(size)?;
+        ask_for_huge_pages(memory.as_deref_mut().unwrap_or_default());
+        Ok(memory)
     }
 
     fn write(&self, memory: &mut Option<MmapMut>, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -286,32 +276,4 @@ impl Launch {
             threads,
         })
     }
-}
-
-fn packings(plans: &[&Plan]) -> HashSet<Packing> {
-    let of = |plan: &&Plan| {
-        Vec::from_iter(
-            plan.steps()
-                .iter()
-                .filter_map(|step| Packing::of(plan, step)),
-        )
-    };
-    plans.iter().flat_map(of).collect()
-}
-
-/// The constants that some step reads other than through its packed weights.
-fn read_in_place(plans: &[&Plan]) -> BTreeSet<usize> {
-    let steps = plans
-        .iter()
-        .flat_map(|plan| plan.steps().iter().map(move |step| (plan, step)));
-    let views = steps.flat_map(|(plan, step)| {
-        let packed = Packing::of(plan, step).map_or(0..0, |packing| packing.positions());
-        let inputs = step.inputs.iter().enumerate();
-        inputs.filter(move |(position, _)| !packed.contains(position))
-    });
-    let constants = views.filter_map(|(_, view)| match view.storage {
-        Storage::Constant(constant) => Some(constant),
-        _ => None,
-    });
-    constants.collect()
 }

@@ -6,6 +6,7 @@ mod backend;
 mod context;
 mod steps;
 mod walk;
+mod weights;
 mod widths;
 
 use std::sync::Arc;

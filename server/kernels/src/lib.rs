@@ -51,7 +51,7 @@ pub use pool::{Pool, PoolKind};
 pub use reduce::{Reduction, reduce};
 pub use sample::Draw;
 pub use simd::instruction_set;
-pub use slab::Slab;
+pub use slab::{Slab, ask_for_huge_pages};
 pub use softmax::{log_softmax, softmax};
 pub use threads::{Crew, ThreadGroup};
 pub use window::{Images, Window};

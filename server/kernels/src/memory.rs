@@ -1,7 +1,5 @@
 //! Views of memory, and the checked size arithmetic that raw pointers rest on.
 
-use std::ops::{Deref, DerefMut};
-
 /// Elements in a cache line.
 pub(crate) const LINE: usize = 16;
 
@@ -89,42 +87,5 @@ impl<T> SharedMut<T> {
     pub(crate) unsafe fn slice<'a>(&self, offset: usize, len: usize) -> &'a mut [T] {
         // SAFETY: the caller's contract.
         unsafe { std::slice::from_raw_parts_mut(self.at(offset), len) }
-    }
-}
-
-/// Packed weights, zeroed at first and aligned to a cache line.
-pub(crate) struct Weights {
-    storage: Vec<f32>,
-    start: usize,
-    len: usize,
-}
-
-impl Weights {
-    pub(crate) fn footprint(len: usize) -> usize {
-        (len + LINE) * size_of::<f32>()
-    }
-
-    pub(crate) fn zeroed(len: usize) -> Self {
-        let storage = vec![0.0; len + LINE];
-        let start = storage.as_ptr().align_offset(LINE * size_of::<f32>());
-        Self {
-            storage,
-            start,
-            len,
-        }
-    }
-}
-
-impl Deref for Weights {
-    type Target = [f32];
-
-    fn deref(&self) -> &[f32] {
-        &self.storage[self.start..][..self.len]
-    }
-}
-
-impl DerefMut for Weights {
-    fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.storage[self.start..][..self.len]
     }
 }

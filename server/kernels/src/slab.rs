@@ -1,6 +1,8 @@
 //! One stretch of memory for the weights of many matrices, so that it can lie in huge pages.
 //!
-//! A language model reads all its weights for each token. With small pages, finding them costs a tenth of that.
+//! A call reads each weight once, from memory. With small pages, finding them takes up to a tenth of its time.
+
+use std::ops::{Deref, DerefMut};
 
 use bytes::BytesMut;
 
@@ -28,7 +30,40 @@ impl Slab {
     }
 }
 
-fn ask_for_huge_pages(bytes: &mut [u8]) {
+/// Packed weights, zeroed at first and aligned to a cache line.
+pub(crate) struct Weights(BytesMut);
+
+impl Weights {
+    pub(crate) fn footprint(len: usize) -> usize {
+        Slab::footprint(len * size_of::<f32>())
+    }
+
+    pub(crate) fn within(slab: &mut Slab, len: usize) -> Self {
+        Self(slab.take(len * size_of::<f32>()))
+    }
+
+    /// In a slab of their own.
+    pub(crate) fn zeroed(len: usize) -> Self {
+        Self::within(&mut Slab::new(Self::footprint(len)), len)
+    }
+}
+
+impl Deref for Weights {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl DerefMut for Weights {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+/// For those that lie wholly within `bytes`. Touching any part of one then takes memory for all of it.
+pub fn ask_for_huge_pages(bytes: &mut [u8]) {
     const HUGE_PAGE: usize = 2 << 20;
 
     let start = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());

@@ -16,7 +16,7 @@ impl<B: Backend> Arena<B> {
         let lease = account.reserve(MemoryKind::Arena, size.into());
         let lease = lease.map_err(exhausted)?;
         Ok(Self {
-            memory: allocated(&lease, backend.allocate(size))?,
+            memory: allocated(&lease, backend.allocate_arena(size))?,
             size,
             _lease: lease,
         })

@@ -80,6 +80,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Zeros, aligned to 64 bytes or more.
     fn allocate(&self, size: usize) -> Result<Self::Memory>;
 
+    /// The same for a lane's arena, which every call goes over.
+    fn allocate_arena(&self, size: usize) -> Result<Self::Memory> {
+        self.allocate(size)
+    }
+
     fn write(&self, memory: &mut Self::Memory, offset: usize, bytes: &[u8]) -> Result<()>;
 
     /// Copies bytes to the host, as they are after all launches so far.

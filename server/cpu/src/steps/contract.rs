@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use pteron_compiler::{BoundStep, Layout};
 use pteron_graph::{Activation, Attention, Epilogue, PoolKind, UnaryOp, Window};
-use pteron_kernels::{self as kernels, BatchedProduct, ConvSpec, Images, PackedConv, Strided};
+use pteron_kernels::{
+    self as kernels, BatchedProduct, ConvSpec, Images, PackedConv, Slab, Strided,
+};
 
 use super::{Packed, Routine, floats};
 use crate::context::Memory;
@@ -106,7 +108,11 @@ pub(super) fn conv(
             Some(Packed::Conv(packed)) => packed,
             _ => {
                 let scale = finish.scale.map(|position| cx.memory.read(position));
-                &PackedConv::new(spec, strided(cx.memory, 1, strides), scale, cx.threads)
+                let (filter, slab) = (
+                    strided(cx.memory, 1, strides),
+                    &mut Slab::new(spec.footprint()),
+                );
+                &PackedConv::new(spec, filter, scale, slab, cx.threads)
             }
         };
         let (input, epilogue) = (cx.memory.read(0), finish.epilogue(cx.memory));

@@ -102,8 +102,8 @@ impl Form {
     /// The part of the footprint that lies in a [`Slab`].
     pub(super) fn slab_size(&self) -> usize {
         match self {
-            Self::NibbleMatrix(_) => self.footprint(),
-            _ => 0,
+            Self::Matrix(_) | Self::Conv(_) | Self::NibbleMatrix(_) => self.footprint(),
+            Self::NarrowMatrix(_) | Self::QuantizedConv(_) => 0,
         }
     }
 
@@ -116,12 +116,21 @@ impl Form {
         threads: &ThreadGroup,
     ) -> Packed {
         match (self, scale) {
-            (Self::Matrix([k, n]), _) => {
-                Packed::Matrix(PackedMatrix::new(k, n, strided(weights), scale, threads))
-            }
-            (Self::Conv(spec), _) => {
-                Packed::Conv(PackedConv::new(spec, strided(weights), scale, threads))
-            }
+            (Self::Matrix([k, n]), _) => Packed::Matrix(PackedMatrix::new(
+                k,
+                n,
+                strided(weights),
+                scale,
+                slab,
+                threads,
+            )),
+            (Self::Conv(spec), _) => Packed::Conv(PackedConv::new(
+                spec,
+                strided(weights),
+                scale,
+                slab,
+                threads,
+            )),
             (Self::NarrowMatrix(spec), None) => {
                 Packed::NarrowMatrix(NarrowMatrix::half(spec, strided(weights)))
             }

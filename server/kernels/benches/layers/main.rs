@@ -192,7 +192,8 @@ fn prepare<'a>(shape: Shape, values: &'a [f32], threads: &ThreadGroup) -> Layer<
                 data: values,
                 strides: [depth, kernel, 1, kernel * kernel],
             };
-            let conv = PackedConv::new(spec, filter, Some(&values[..outputs]), threads);
+            let slab = &mut Slab::new(spec.footprint());
+            let conv = PackedConv::new(spec, filter, Some(&values[..outputs]), slab, threads);
             let epilogue = epilogue(outputs, Activation::Clamp { min: 0.0, max: 6.0 });
             Layer {
                 name: format!(
@@ -222,6 +223,7 @@ fn prepare<'a>(shape: Shape, values: &'a [f32], threads: &ThreadGroup) -> Layer<
                     strides: [1, k],
                 },
                 None,
+                &mut Slab::new(PackedMatrix::footprint(k, n)),
                 threads,
             );
             let epilogue = epilogue(n, activation);

@@ -113,7 +113,8 @@ pub(super) fn run(call: &Call, scratch: &mut [f32], threads: &ThreadGroup) {
     threads.for_each_with_scratch(tasks, scratch, scratch_len(spec, 1), &|task, scratch| {
         let group = task % spec.groups;
         let [pixels, columns] = blocks.get(task / spec.groups);
-        let product = product(call, group).select(columns).skip_rows(pixels.start);
+        let product = product(call, group).begin_task(columns, task + 1 == tasks);
+        let product = product.skip_rows(pixels.start);
         // SAFETY: the call's sizes were checked, and blocks are disjoint.
         unsafe { sweep(call, &product, group, pixels, scratch) };
     });

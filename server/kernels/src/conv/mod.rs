@@ -10,7 +10,8 @@ mod winograd;
 pub use pair::ConvPair;
 
 use crate::epilogue::Epilogue;
-use crate::memory::{LINE, SharedMut, Strided, Weights, assert_dense, extent, volume};
+use crate::memory::{LINE, SharedMut, Strided, assert_dense, extent, volume};
+use crate::slab::{Slab, Weights};
 use crate::threads::ThreadGroup;
 use crate::window::{Images, Window};
 
@@ -36,7 +37,7 @@ enum Method {
 }
 
 impl ConvSpec {
-    /// The bytes that packing allocates, at most.
+    /// The most that the packed filter takes of a slab.
     pub fn footprint(&self) -> usize {
         Weights::footprint(self.zeros_len() + self.packed_len(self.method()))
     }
@@ -140,9 +141,10 @@ impl PackedConv {
         spec: ConvSpec,
         filter: Strided<4>,
         scale: Option<&[f32]>,
+        slab: &mut Slab,
         threads: &ThreadGroup,
     ) -> Self {
-        let (method, [height, width]) = (spec.method(), spec.window.kernel);
+        let (mut method, [height, width]) = (spec.method(), spec.window.kernel);
         filter.assert_holds(
             "the filter",
             [spec.output_channels, height, width, spec.group_inputs()],
@@ -155,19 +157,17 @@ impl PackedConv {
             values: filter,
             scale,
         };
-        Self::pack(spec, method, filter, threads)
-    }
-
-    fn pack(spec: ConvSpec, method: Method, filter: Filter, threads: &ThreadGroup) -> Self {
-        let mut weights = Weights::zeroed(spec.zeros_len() + spec.packed_len(method));
+        let mut weights = Weights::within(slab, spec.zeros_len() + spec.packed_len(method));
         let packed = &mut weights[spec.zeros_len()..];
         match method {
             Method::Direct => direct::pack(&spec, filter, packed, threads),
             Method::Depthwise => depthwise::pack(&spec, filter, packed),
             Method::Winograd(variant) => {
                 if !variant.pack(&spec, filter, packed, threads) {
-                    drop(weights);
-                    return Self::pack(spec, Method::Direct, filter, threads);
+                    method = Method::Direct;
+                    packed.fill(0.0);
+                    let packed = &mut packed[..direct::packed_len(&spec)];
+                    direct::pack(&spec, filter, packed, threads);
                 }
             }
         }

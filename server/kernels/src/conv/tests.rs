@@ -20,6 +20,11 @@ fn square(kernel: usize, stride: usize, padding: [usize; 2]) -> Window {
     }
 }
 
+fn pack(spec: ConvSpec, filter: Strided<4>, threads: &ThreadGroup) -> PackedConv {
+    let slab = &mut Slab::new(spec.footprint());
+    PackedConv::new(spec, filter, None, slab, threads)
+}
+
 /// Compares with the definition, with NaN and infinities in the input. Returns the method used.
 fn check(
     spec: ConvSpec,
@@ -47,6 +52,7 @@ fn check(
             strides,
         },
         scale.as_deref(),
+        &mut Slab::new(spec.footprint()),
         threads,
     );
     assert_eq!(Weights::footprint(conv.weights.len()), spec.footprint());
@@ -169,7 +175,7 @@ fn depthwise_convolutions_match_the_definition() {
 fn winograd_matches_the_definition_and_keeps_nan_in_its_window() {
     let mut random = Random::new();
     with_every_group(|threads| {
-        for (typical, method) in [(7, "winograd 2x2"), (56, "winograd 4x4")] {
+        for (typical, method) in [(12, "winograd 2x2"), (13, "winograd 4x4")] {
             for case in 0..16 {
                 let window = square(3, 1, [random.below(3), random.below(4)]);
                 let channels = [random.pick(&[32, 37]), random.pick(&[32, 35, 57]), 1];
@@ -210,7 +216,7 @@ fn an_infinite_weight_gives_infinity_rather_than_nan() {
             data: &weights,
             strides: [288, 96, 32, 1],
         };
-        let conv = PackedConv::new(spec, filter, None, threads);
+        let conv = pack(spec, filter, threads);
 
         let images = Images {
             batch: 1,
@@ -249,7 +255,7 @@ fn an_infinite_weight_meets_the_padding_wherever_tiles_are_cut() {
         };
         let mut out = [0.0; 3 * 29];
         let scratch = &mut dirty(spec.scratch_len(images, threads.threads()));
-        let conv = PackedConv::new(spec, filter, None, threads);
+        let conv = pack(spec, filter, threads);
         conv.run(
             images,
             &[1.0; 3 * 29],
@@ -275,7 +281,7 @@ fn packed(spec: ConvSpec, random: &mut Random, threads: &ThreadGroup) -> PackedC
         data: &random.values(spec.output_channels * height * width * inputs),
         strides: [height * width * inputs, width * inputs, inputs, 1],
     };
-    PackedConv::new(spec, filter, None, threads)
+    pack(spec, filter, threads)
 }
 
 #[test]

@@ -10,7 +10,8 @@ pub(crate) mod tile;
 pub use batched::BatchedProduct;
 
 use crate::epilogue::Epilogue;
-use crate::memory::{Strided, Weights, assert_dense};
+use crate::memory::{Strided, assert_dense};
+use crate::slab::{Slab, Weights};
 use crate::threads::ThreadGroup;
 use blocks::Blocks;
 use pack::{pack_rows, packed_len, scale_panel};
@@ -24,7 +25,7 @@ pub struct PackedMatrix {
 }
 
 impl PackedMatrix {
-    /// The bytes that packing a `[k, n]` matrix allocates.
+    /// The most that a packed `[k, n]` matrix takes of a slab.
     pub fn footprint(k: usize, n: usize) -> usize {
         Weights::footprint(packed_len(k, n))
     }
@@ -36,6 +37,7 @@ impl PackedMatrix {
         n: usize,
         b: Strided<2>,
         scale: Option<&[f32]>,
+        slab: &mut Slab,
         threads: &ThreadGroup,
     ) -> Self {
         b.assert_holds("the matrix", [k, n]);
@@ -44,7 +46,7 @@ impl PackedMatrix {
         }
 
         let width = tile_shape()[1];
-        let mut panels = Weights::zeroed(packed_len(k, n));
+        let mut panels = Weights::within(slab, packed_len(k, n));
         threads.for_each_chunk(&mut panels, k * width, &|index, panel| {
             let columns = index * width..n.min((index + 1) * width);
             pack_rows(b, columns.clone(), panel);
@@ -84,7 +86,7 @@ impl PackedMatrix {
         let blocks = Blocks::new([m, self.k, self.n], 1, threads.threads());
         threads.for_each(blocks.count(), &|task, _| {
             let [rows, columns] = blocks.get(task);
-            let block = product.select(columns);
+            let block = product.begin_task(columns, task + 1 == blocks.count());
             // SAFETY: every operand's size was checked above, and blocks are disjoint.
             unsafe { block.sweep_dense(a.as_ptr(), a_stride, rows) };
         });

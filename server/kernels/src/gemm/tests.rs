@@ -1,6 +1,7 @@
 use super::*;
+use crate::elementwise::apply_in_place;
 use crate::memory::extent;
-use crate::testing::{Random, assert_close, dirty, with_every_group};
+use crate::testing::{ACTIVATIONS, Random, assert_close, dirty, with_every_group};
 
 fn layout(random: &mut Random, [rows, columns]: [usize; 2]) -> [usize; 2] {
     random.pick(&[
@@ -40,7 +41,8 @@ fn packed_products_match_the_reference() {
             let (scale, epilogue) = (random.maybe_values(n), random.epilogue(m, n));
 
             let mut out = dirty(m * n);
-            let packed = PackedMatrix::new(k, n, b, scale.as_deref(), threads);
+            let slab = &mut Slab::new(PackedMatrix::footprint(k, n));
+            let packed = PackedMatrix::new(k, n, b, scale.as_deref(), slab, threads);
             packed.multiply(m, &a, a_stride, epilogue.borrow(), &mut out, threads);
 
             let a = Strided {
@@ -97,6 +99,38 @@ fn batched_products_match_the_reference() {
     });
 }
 
+/// A long row is activated in several runs, and a deep product's rows in tiles with gaps.
+#[test]
+fn an_activated_row_has_the_bits_of_that_row_alone() {
+    let mut random = Random::new();
+    with_every_group(|threads| {
+        for [m, k, n] in [[13, 70, 1003], [23, 3, 531], [7, 1601, 45]] {
+            let (a, b) = (random.values(m * k), random.values(k * n));
+            let b = Strided {
+                data: &b,
+                strides: [n, 1],
+            };
+            let slab = &mut Slab::new(PackedMatrix::footprint(k, n));
+            let packed = PackedMatrix::new(k, n, b, None, slab, threads);
+
+            for activation in ACTIVATIONS {
+                let (mut together, mut alone) = (dirty(m * n), dirty(m * n));
+                let epilogue = Epilogue {
+                    activation,
+                    ..Epilogue::default()
+                };
+                packed.multiply(m, &a, k, epilogue, &mut together, threads);
+                for (a, out) in a.chunks(k).zip(alone.chunks_mut(n)) {
+                    packed.multiply(1, a, k, Epilogue::default(), out, threads);
+                    apply_in_place(activation, out);
+                }
+                let want = alone.into_iter().map(f64::from);
+                assert_close(&together, want, 0.0, (m, k, n, activation));
+            }
+        }
+    });
+}
+
 #[test]
 #[should_panic(expected = "the left operand has 5 elements")]
 fn a_short_operand_is_refused() {
@@ -105,7 +139,8 @@ fn a_short_operand_is_refused() {
             data: &[1.0; 3],
             strides: [1, 1],
         };
-        let packed = PackedMatrix::new(3, 1, b, None, threads);
+        let slab = &mut Slab::new(PackedMatrix::footprint(3, 1));
+        let packed = PackedMatrix::new(3, 1, b, None, slab, threads);
         packed.multiply(2, &[1.0; 5], 3, Epilogue::default(), &mut [0.0; 2], threads);
     });
 }

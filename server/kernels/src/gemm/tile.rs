@@ -113,6 +113,21 @@ impl Product {
         }
     }
 
+    /// [`Self::select`], for a task whose weights and bias come from memory. The `last` of a step
+    /// expects what follows them in their slab, which is usually the next step's.
+    pub(crate) fn begin_task(self, columns: Range<usize>, last: bool) -> Self {
+        let mut task = self.select(columns);
+        if last {
+            task.upcoming.1 = task.columns * task.packed_depth;
+        }
+        if !task.bias.is_null() {
+            for column in (0..task.columns).step_by(LINE) {
+                prefetch(task.bias.wrapping_add(column));
+            }
+        }
+        task
+    }
+
     /// Computes `rows` of the output, from a matrix whose row `r` starts at `a + r * a_stride`.
     ///
     /// # Safety
@@ -124,11 +139,12 @@ impl Product {
         let table = RowStarts(std::array::from_fn(|r| {
             a.wrapping_add(r.wrapping_mul(a_stride))
         }));
-        let mut tile = Tile::first(self, rows.clone(), a_stride);
+        let mut tile = Tile::<true>::first(self, rows.clone(), a_stride);
         (tile.table, tile.shift) = (&table, rows.start.wrapping_mul(a_stride));
-        // Adjacent rows are fetched a tile ahead.
-        let next = rows.start + tile_shape()[0];
-        tile.ahead[1] = a.wrapping_add(next.wrapping_mul(a_stride));
+        if tile.follows_rows {
+            let next = rows.start + tile_shape()[0];
+            tile.ahead[1] = a.wrapping_add(next.wrapping_mul(a_stride));
+        }
 
         for (height, count) in even_tiles(rows.len()) {
             // SAFETY: the caller's contract, for these rows.
@@ -151,7 +167,7 @@ impl Product {
         if rows.is_empty() {
             return;
         }
-        let mut tile = Tile::first(self, rows.clone(), 0);
+        let mut tile = Tile::<false>::first(self, rows.clone(), 0);
         for (height, count) in even_tiles(rows.len()) {
             for _ in 0..count {
                 tile.table = locate(height);
@@ -175,8 +191,9 @@ fn advance(optional: *const f32, by: usize) -> *const f32 {
     optional.wrapping_add(if optional.is_null() { 0 } else { by })
 }
 
-/// A few rows of a [`Product`]. Its methods share the contract of [`Product::sweep`].
-struct Tile<'a> {
+/// A few rows of a [`Product`]. Its methods share the contract of [`Product::sweep`]. A `DENSE` one
+/// has one tap, which is never absent.
+struct Tile<'a, const DENSE: bool> {
     product: &'a Product,
     table: *const RowStarts,
     /// How far past the table's pointers the rows start, and how much further with each row.
@@ -186,28 +203,32 @@ struct Tile<'a> {
     offset: usize,
     /// The rows of the sweep from here on.
     left: usize,
-    /// What to prefetch: upcoming weights, and the next tile's rows.
+    /// Two streams to prefetch. The first is of upcoming weights.
     ahead: [*const f32; 2],
-    /// How far each moves in an unrolled step.
+    /// How far each moves in an unrolled step: at most a line.
     pace: [usize; 2],
+    /// Whether the second is of the next tile's rows, and not of more weights.
+    follows_rows: bool,
 }
 
-impl<'a> Tile<'a> {
+impl<'a, const DENSE: bool> Tile<'a, DENSE> {
     /// The first of some `rows`, which has no table yet.
     #[inline]
     fn first(product: &'a Product, rows: Range<usize>, row_shift: usize) -> Self {
         let [tile_rows, width] = tile_shape();
         let tiles = rows.len().div_ceil(tile_rows);
         let steps = product.columns.div_ceil(width) * product.taps * (product.depth / UNROLL);
+        let (upcoming, len) = product.upcoming;
+        let pace = len.div_ceil((steps * tiles).max(1));
         // A lone tile is already waiting on memory, and more requests would only delay its own.
-        let fastest = if tiles == 1 { LINE } else { UNROLL * LINE };
-        let pace = product.upcoming.1.div_ceil((steps * tiles).max(1));
-        let row_len = if row_shift == product.depth {
-            row_shift
+        let (second, pace, follows_rows) = if pace > LINE && tiles > 1 {
+            (upcoming.wrapping_add(len / 2), [pace.div_ceil(2); 2], false)
+        } else if row_shift == product.depth {
+            let row_pace = (tile_rows * row_shift).div_ceil(steps.max(1));
+            (upcoming, [pace, row_pace], true)
         } else {
-            0
+            (upcoming, [pace, 0], false)
         };
-        let row_pace = (tile_rows * row_len).div_ceil(steps.max(1));
         Self {
             product,
             table: null(),
@@ -215,8 +236,9 @@ impl<'a> Tile<'a> {
             row_shift,
             offset: rows.start * product.stride,
             left: rows.len(),
-            ahead: [product.upcoming.0, product.panels],
-            pace: [pace.min(fastest), row_pace.min(LINE)],
+            ahead: [upcoming, second],
+            pace: pace.map(|pace| pace.min(LINE)),
+            follows_rows,
         }
     }
 
@@ -258,7 +280,6 @@ impl<'a> Tile<'a> {
                     }
                     let shift = self.row_shift.wrapping_mul(ROWS);
                     self.shift = self.shift.wrapping_add(shift);
-                    self.ahead[1] = self.ahead[1].wrapping_add(shift);
                     self.offset += ROWS * self.product.stride;
                     self.left -= ROWS;
                 }
@@ -293,7 +314,10 @@ impl<'a> Tile<'a> {
                 self.finish(isa, sums, column);
             }
         }
-        self.ahead[0] = ahead[0];
+        if self.follows_rows {
+            ahead[1] = self.ahead[1].wrapping_add(ROWS * self.row_shift);
+        }
+        self.ahead = ahead;
     }
 
     #[inline(always)]
@@ -312,20 +336,16 @@ impl<'a> Tile<'a> {
         // each of the `taps * depth` steps.
         unsafe {
             let mut b = self.product.panels.add(column * self.product.packed_depth);
-            for tap in 0..taps {
+            for tap in 0..if DENSE { 1 } else { taps } {
                 let a = (*self.table.add(tap)).0;
-                if a[0].is_null() {
+                if !DENSE && a[0].is_null() {
                     b = b.add(depth * width);
                     continue;
                 }
                 let (mut k, end) = (self.shift, self.shift + depth);
-                while k + UNROLL <= end {
+                let unrolled = end - depth % UNROLL;
+                while k != unrolled {
                     prefetch(ahead[0]);
-                    if pace > LINE {
-                        for line in 1..UNROLL {
-                            prefetch(ahead[0].wrapping_add(line * LINE));
-                        }
-                    }
                     prefetch(ahead[1]);
                     *ahead = [ahead[0].wrapping_add(pace), ahead[1].wrapping_add(row_pace)];
                     for step in 0..UNROLL {

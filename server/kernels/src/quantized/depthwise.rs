@@ -8,8 +8,9 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 use super::finish::Finish;
 use super::patches::Patches;
 use crate::conv::ConvSpec;
-use crate::memory::{Weights, volume};
+use crate::memory::volume;
 use crate::simd::integer::{IntegerIsa, SPAN, dispatch_integers};
+use crate::slab::Weights;
 use crate::threads::{ThreadGroup, scratch_for};
 use crate::window::Images;
 

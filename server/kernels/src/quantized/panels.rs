@@ -9,9 +9,10 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::quads;
-use crate::memory::{Weights, volume};
+use crate::memory::volume;
 use crate::simd::Vector;
 use crate::simd::integer::{IntegerIsa, SPAN};
+use crate::slab::Weights;
 
 /// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
