@@ -120,19 +120,30 @@ fn dot(dtype: DType, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
 }
 
 /// The taps of the window at `place` that fall inside `x`: where in the window, and where in `x`.
+///
+/// It visits no others, since a window can be far larger than any tensor.
 fn taps(
     x: &Tensor,
     window: &Window,
     place: [usize; 2],
 ) -> impl Iterator<Item = ([usize; 2], [usize; 2])> {
-    indices(&window.kernel).filter_map(move |tap: [usize; 2]| {
-        let along = |axis: usize| {
-            (place[axis] * window.stride[axis] + tap[axis] * window.dilation[axis])
-                .checked_sub(window.pad_before[axis])
-                .filter(|&position| position < x.shape()[axis + 1])
+    let along = move |axis: usize| {
+        let (start, step) = (place[axis] * window.stride[axis], window.dilation[axis]);
+        let (padding, size) = (window.pad_before[axis], x.shape()[axis + 1]);
+        let before = |limit: usize| {
+            limit
+                .saturating_sub(start)
+                .div_ceil(step)
+                .min(window.kernel[axis])
         };
-        Some((tap, [along(0)?, along(1)?]))
-    })
+        let end = if x.is_empty() {
+            0
+        } else {
+            before(padding + size)
+        };
+        (before(padding)..end).map(move |tap| (tap, start + tap * step - padding))
+    };
+    along(0).flat_map(move |(i, y)| along(1).map(move |(j, z)| ([i, j], [y, z])))
 }
 
 fn finish(
@@ -168,4 +179,31 @@ fn finish(
         }
     }
     Ok(sums)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIDE: usize = 1 << 24;
+
+    #[test]
+    fn a_window_costs_nothing_where_it_covers_padding() {
+        let window = Window {
+            dilation: [1, 2],
+            pad_before: [SIDE / 2, SIDE - 1],
+            ..Window::new([SIDE; 2])
+        };
+        let x = Tensor::from_vec(vec![1, 1, 4, 1], vec![1f64, 2.0, 4.0, 8.0]);
+        let sums = pool(&x, PoolKind::Sum, &window, &[1, 1, 2, 1]).unwrap();
+        assert_eq!(sums, [10.0, 5.0].map(Scalar::Float));
+    }
+
+    #[test]
+    fn a_window_costs_nothing_where_there_are_no_channels() {
+        let empty = Tensor::from_vec(vec![1, SIDE, SIDE, 0], Vec::<f64>::new());
+        let (inputs, window) = ([empty.clone(), empty], Window::new([SIDE; 2]));
+        let sums = conv(&inputs, &window, 1, &Epilogue::default(), &[1; 4]).unwrap();
+        assert_eq!(sums, [Scalar::Float(0.0)]);
+    }
 }
