@@ -144,7 +144,8 @@ fn change_number(model: &mut [Field], random: &mut Rng) -> Option<()> {
     // Neither the version of the format nor the kind of an attribute leads anywhere.
     let leads_on = |x: &Field| x.owner != Kind::Model && x.tag != 20;
     let field = pick(model, random, |x| is_number(x) && leads_on(x))?;
-    field.value = match (field.owner, field.tag, &field.value) {
+    let old = field.clone();
+    let new = match (old.owner, old.tag, &old.value) {
         (Kind::TensorType, 1, _) | (Kind::Tensor, 2, _) => Value::Number(random.i64(1..=16)),
         (Kind::Opset, ..) => Value::Number(random.i64(1..30)),
         // The axis becomes dynamic.
@@ -152,6 +153,13 @@ fn change_number(model: &mut [Field], random: &mut Rng) -> Option<()> {
         (_, _, &Value::Number(old)) => Value::Number(integer(old, random)?),
         _ => Value::Float(float(random)?),
     };
+    field.value = new.clone();
+
+    // Sizes and types that agreed must often go on agreeing, or the node is refused.
+    if random.bool() {
+        let same = leaves(model).into_iter().filter(|field| **field == old);
+        same.for_each(|field| field.value = new.clone());
+    }
     Some(())
 }
 

@@ -22,7 +22,7 @@ pub(super) enum Kind {
     Axis,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Field {
     /// The message that it is a field of.
     pub(super) owner: Kind,
@@ -30,7 +30,7 @@ pub(super) struct Field {
     pub(super) value: Value,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Value {
     Number(i64),
     Float(f32),
