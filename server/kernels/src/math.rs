@@ -1,7 +1,7 @@
-//! Transcendental functions on vectors, accurate to about 1e-6 relative.
+//! Transcendental functions on vectors, accurate to about 1e-6 relative, plus 1e-8 for GELU.
 //!
-//! The polynomials interpolate at Chebyshev nodes, and are listed from the constant term up. Every
-//! function propagates NaN.
+//! The polynomials interpolate at Chebyshev nodes unless they say otherwise, and are listed from the
+//! constant term up. Every function propagates NaN.
 
 #![allow(clippy::excessive_precision)]
 
