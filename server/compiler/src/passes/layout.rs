@@ -29,6 +29,9 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 
 /// What a permute only reshapes, if it undoes an earlier one from which a reshape parts it.
 fn in_same_order(g: &Rewriter, x: Value) -> Option<Value> {
+    if !matches!(g[x].op, Op::Permute(_)) {
+        return None;
+    }
     let keeps_all = |view: &Value| matches!(g[*view].op, Op::Permute(_) | Op::Reshape);
     let views: Vec<_> = view_chain(g.graph(), x).take_while(keeps_all).collect();
     let &[_, _, .., first] = &views[..] else {
@@ -39,7 +42,7 @@ fn in_same_order(g: &Rewriter, x: Value) -> Option<Value> {
     let layout = steps.try_fold(Layout::dense(&g.shape(source)), |layout, view| {
         layout.through(&view.op, &view.ty.shape)
     })?;
-    (matches!(g[x].op, Op::Permute(_)) && layout.allows(Access::Dense)).then_some(source)
+    layout.allows(Access::Dense).then_some(source)
 }
 
 /// The position of the input whose layout the others follow: the full-sized one computed last.

@@ -10,7 +10,7 @@ pub(super) fn full(dtype: DType) -> usize {
     (16 / dtype.size()).min(8)
 }
 
-pub(super) fn divides(length: usize, size: &Dim) -> bool {
+fn divides(length: usize, size: &Dim) -> bool {
     size.modulo(length).as_const() == Some(0)
 }
 
